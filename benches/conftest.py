@@ -1,0 +1,76 @@
+"""Times npipeline and its peers in turn, and prints one table."""
+
+import gc
+import os
+import platform
+import time
+from importlib.metadata import version
+
+import pytest
+
+ROUNDS = 7
+
+_rows = []
+
+
+def _timed(contender):
+    gc.collect()
+    began = time.perf_counter()
+    checksum = contender()
+    return time.perf_counter() - began, checksum
+
+
+@pytest.fixture
+def race(benchmark):
+    """Runs `ours` and each peer once a round. A peer is `name: (function, target ratio or None)`."""
+
+    def run(workload, items, ours, peers):
+        best, checksums = dict.fromkeys(peers, float("inf")), {}
+
+        def run_peers():
+            for name, (peer, _) in peers.items():
+                seconds, checksums[name] = _timed(peer)
+                best[name] = min(best[name], seconds)
+            gc.collect()
+
+        checksum = benchmark.pedantic(ours, setup=run_peers, rounds=ROUNDS)
+        assert checksums == dict.fromkeys(peers, checksum)
+        our_best, missed = benchmark.stats["min"], []
+        for name, (_, target) in peers.items():
+            ratio = best[name] / our_best
+            holds = target is None or ratio >= target
+            rates = f"{items / our_best / 1e6:6.2f} M/s", f"{name} {items / best[name] / 1e6:.2f}"
+            goal = "" if target is None else f">= {target:g}x"
+            _rows.append((workload, *rates, f"{ratio:.2f}x", goal, holds))
+            missed += [] if holds else [name]
+        assert not missed, f"{workload} is under its target against {missed}"
+
+    return run
+
+
+@pytest.fixture
+def limit():
+    """Records a figure that must stay under a limit."""
+
+    def check(name, value, most, unit):
+        holds = value < most
+        _rows.append((name, "", "", f"{value:.3g}{unit}", f"< {most:g}{unit}", holds))
+        assert holds
+
+    return check
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_terminal_summary(terminalreporter, config):
+    # pytest-benchmark's own table would repeat our side of each race, without the peers.
+    config._benchmarksession.benchmarks.clear()
+    header = ("workload", "npipeline", "peer, M/s", "result", "target", True)
+    widths = [max(len(row[column]) for row in [header, *_rows]) for column in range(5)]
+    terminalreporter.section("benchmarks")
+    for *cells, holds in [header, *_rows]:
+        line = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
+        terminalreporter.line(line if holds else f"{line}  MISSED")
+    peers = ", ".join(f"{name} {version(name)}" for name in ("bytewax", "streamable", "polars"))
+    terminalreporter.line(
+        f"\nBest of {ROUNDS}. CPython {platform.python_version()}, {os.cpu_count()} cores; {peers}."
+    )

@@ -1,0 +1,75 @@
+"""Typed streaming pipelines on a Rust core."""
+
+from npipeline.graph.builder import PipelineBuilder
+from npipeline.graph.definition import PipelineDefinition
+from npipeline.graph.handles import Inlet, Outlet, Routes, StepHandle
+from npipeline.graph.pipeline import Pipeline
+from npipeline.model.cancellation import CancellationToken
+from npipeline.model.channel import Channel
+from npipeline.model.context import PipelineContext
+from npipeline.model.errors import (
+    ChannelClosed,
+    ChannelEmpty,
+    ChannelFull,
+    DeadlockError,
+    PipelineCancelled,
+    PipelineError,
+    PipelineValidationError,
+    RecordError,
+    UnroutedItemError,
+)
+from npipeline.model.kinds import NodeKind
+from npipeline.model.stream import DataStream
+from npipeline.nodes.base import Node, StepNode
+from npipeline.nodes.batch import BatchNode
+from npipeline.nodes.composite import CompositeNode
+from npipeline.nodes.merge import MergeNode
+from npipeline.nodes.sink import ListSink, SinkNode
+from npipeline.nodes.source import SourceNode
+from npipeline.nodes.tap import BranchNode, TapNode
+from npipeline.nodes.transform import StreamTransformNode, TransformNode
+from npipeline.runtime.background import BackgroundRun, StreamedRun
+from npipeline.runtime.result import NodeStats, RunResult, StageStats
+from npipeline.runtime.runner import PipelineRunner
+
+__all__ = [
+    "BackgroundRun",
+    "BatchNode",
+    "BranchNode",
+    "CancellationToken",
+    "Channel",
+    "ChannelClosed",
+    "ChannelEmpty",
+    "ChannelFull",
+    "CompositeNode",
+    "DataStream",
+    "DeadlockError",
+    "Inlet",
+    "ListSink",
+    "MergeNode",
+    "Node",
+    "NodeKind",
+    "NodeStats",
+    "Outlet",
+    "Pipeline",
+    "PipelineBuilder",
+    "PipelineCancelled",
+    "PipelineContext",
+    "PipelineDefinition",
+    "PipelineError",
+    "PipelineRunner",
+    "PipelineValidationError",
+    "RecordError",
+    "Routes",
+    "RunResult",
+    "SinkNode",
+    "SourceNode",
+    "StageStats",
+    "StepHandle",
+    "StepNode",
+    "StreamTransformNode",
+    "StreamedRun",
+    "TapNode",
+    "TransformNode",
+    "UnroutedItemError",
+]

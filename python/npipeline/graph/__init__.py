@@ -1,0 +1,1 @@
+"""Describing a pipeline, checking it, and cutting it into stages."""

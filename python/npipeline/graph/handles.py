@@ -1,0 +1,194 @@
+"""The typed ends of a node, and the chain methods."""
+
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar, overload
+
+from npipeline.graph.operations.base import Operation
+from npipeline.graph.operations.calls import Filter, FlatMap, ForEach, Map
+from npipeline.graph.operations.choice import STEPS, choose
+from npipeline.graph.operations.native import Concat, Discard, Flatten, PassThrough, Take
+from npipeline.graph.operations.route import Route
+from npipeline.graph.operations.streams import Sink
+from npipeline.graph.topology import Vertex
+from npipeline.model.kinds import NodeKind
+from npipeline.model.options import Duration, Overflow, check_queue
+from npipeline.nodes.base import StepNode
+from npipeline.nodes.batch import BatchNode
+from npipeline.nodes.sink import SinkNode
+from npipeline.nodes.tap import TapNode
+
+if TYPE_CHECKING:
+    from npipeline.graph.builder import PipelineBuilder
+
+U = TypeVar("U")
+T_co = TypeVar("T_co", covariant=True)
+T_contra = TypeVar("T_contra", contravariant=True)
+
+
+class _Handle:
+    def __init__(self, builder: "PipelineBuilder", vertex: Vertex, port: int = 0) -> None:
+        self._builder = builder
+        self._vertex = vertex
+        self._port = port
+
+    @property
+    def builder(self) -> "PipelineBuilder":
+        """The builder that the node was added to."""
+        return self._builder
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._vertex.name or self._vertex.operation.label!r}>"
+
+
+class Inlet(_Handle, Generic[T_contra]):
+    """A node's input, for `PipelineBuilder.connect`."""
+
+
+class Outlet(_Handle, Generic[T_co]):
+    """A node's output. Each method adds a node, connects it, and gives that node's output.
+
+    A function may be `def` or `async def`. Using one outlet twice fans it out.
+    """
+
+    def _then(
+        self, operation: Operation, name: str | None, *others: "Outlet[Any]"
+    ) -> "Outlet[Any]":
+        for other in others:
+            self._builder._check_outlet(other)
+        vertex = self._builder._add(operation, name)
+        for outlet in (self, *others):
+            self._builder._connect(outlet, vertex)
+        return Outlet(self._builder, vertex)
+
+    def via(
+        self, node: StepNode[T_co, U] | type[StepNode[T_co, U]], name: str | None = None
+    ) -> "Outlet[U]":
+        """Pass the items through any node with one input and one output."""
+        return self._then(choose("via", node, *STEPS), name)
+
+    def to(self, sink: SinkNode[T_co] | type[SinkNode[T_co]], name: str | None = None) -> None:
+        """End in a sink."""
+        self._then(choose("to", sink, Sink), name)
+
+    def for_each(self, function: Callable[[T_co], object], /, *, name: str | None = None) -> None:
+        """End by calling a function on each item."""
+        self._then(ForEach(function), name)
+
+    def discard(self, *, name: str | None = None) -> None:
+        """End by dropping each item."""
+        self._then(Discard(), name)
+
+    @overload
+    def map(
+        self, function: Callable[[T_co], Coroutine[Any, Any, U]], /, *, name: str | None = None
+    ) -> "Outlet[U]": ...
+    @overload
+    def map(self, function: Callable[[T_co], U], /, *, name: str | None = None) -> "Outlet[U]": ...
+    def map(self, function: Callable[[T_co], Any], /, *, name: str | None = None) -> "Outlet[Any]":
+        """Replace each item with the function's result."""
+        return self._then(Map(function), name)
+
+    @overload
+    def filter(
+        self, predicate: Callable[[T_co], TypeGuard[U]], /, *, name: str | None = None
+    ) -> "Outlet[U]": ...
+    @overload
+    def filter(
+        self, predicate: Callable[[T_co], object], /, *, name: str | None = None
+    ) -> "Outlet[T_co]": ...
+    def filter(
+        self, predicate: Callable[[T_co], object], /, *, name: str | None = None
+    ) -> "Outlet[Any]":
+        """Keep the items for which the predicate is true."""
+        return self._then(Filter(predicate), name)
+
+    def flat_map(
+        self,
+        function: Callable[
+            [T_co], Iterable[U] | AsyncIterable[U] | Awaitable[Iterable[U] | AsyncIterable[U]]
+        ],
+        /,
+        *,
+        name: str | None = None,
+    ) -> "Outlet[U]":
+        """Replace each item with all that the function returns or yields, taken one at a time."""
+        return self._then(FlatMap(function), name)
+
+    def flatten(self: "Outlet[Iterable[U]]", *, name: str | None = None) -> "Outlet[U]":
+        """Replace each item with its elements, as undoes `batch`."""
+        return self._then(Flatten(), name)
+
+    def take(self, count: int, /, *, name: str | None = None) -> "Outlet[T_co]":
+        """Pass the first `count` items, and then stop whatever feeds only this."""
+        return self._then(Take(count), name)
+
+    def batch(
+        self, size: int, timeout: Duration | None = None, *, name: str | None = None
+    ) -> "Outlet[list[T_co]]":
+        """Group the items into lists, as `BatchNode` does."""
+        return self.via(BatchNode(size, timeout), name)
+
+    def buffer(
+        self, capacity: int | None = None, overflow: Overflow = "block", *, name: str | None = None
+    ) -> "Outlet[T_co]":
+        """Put a queue here, so that the two sides work at the same time.
+
+        At most `capacity` items wait; by default it adapts, from 8 to 4,096. When it is full,
+        `"block"` holds the sender back, and `"drop_oldest"` and `"drop_newest"` drop an item and
+        count it in this node's `dropped`.
+        """
+        capacity = check_queue("buffer", capacity, overflow)
+        vertex = self._builder._add(PassThrough("buffer", NodeKind.STREAM_TRANSFORM), name)
+        self._builder._connect(self, vertex, capacity, overflow, is_buffer=True)
+        return Outlet(self._builder, vertex)
+
+    def tap(
+        self,
+        sink: SinkNode[T_co] | type[SinkNode[T_co]],
+        overflow: Overflow = "block",
+        critical: bool = False,
+        *,
+        capacity: int | None = None,
+        name: str | None = None,
+    ) -> "Outlet[T_co]":
+        """Pass the items on, and send a copy of each to a sink, as `TapNode` does."""
+        choose("tap", sink, Sink)
+        return self.via(TapNode(sink, overflow, critical, capacity=capacity), name)
+
+    def route(
+        self, name: str | None = None, /, **predicates: Callable[[T_co], object]
+    ) -> "Routes[T_co]":
+        """Send each item to the route of the first predicate that is true for it."""
+        return Routes(self._then(Route(predicates), name))
+
+    def merge(self, *others: "Outlet[U]", name: str | None = None) -> "Outlet[T_co | U]":
+        """Interleave with other streams, as items arrive. Each keeps its own order."""
+        return self._then(PassThrough("merge", NodeKind.MERGE), name, *others)
+
+    def concat(self, *others: "Outlet[U]", name: str | None = None) -> "Outlet[T_co | U]":
+        """Give all of this stream, and then all of each other in turn."""
+        return self._then(Concat(1 + len(others)), name, *others)
+
+
+class StepHandle(Inlet[T_contra], Outlet[T_co]):
+    """Both ends of a node that has an input and an output."""
+
+
+class Routes(Generic[T_co]):
+    """The outputs of `Outlet.route`: `routes["name"]` for each predicate, and `otherwise`."""
+
+    def __init__(self, route: Outlet[T_co]) -> None:
+        self._outlets: dict[str, Outlet[T_co]] = {
+            name: Outlet(route.builder, route._vertex, port)
+            for port, name in enumerate(route._vertex.operation.ports)
+        }
+
+    def __getitem__(self, name: str) -> Outlet[T_co]:
+        if name not in self._outlets:
+            raise KeyError(f"there is no route {name!r}, only {', '.join(self._outlets)}")
+        return self._outlets[name]
+
+    @property
+    def otherwise(self) -> Outlet[T_co]:
+        """The items that match no predicate. If it is not connected, such an item fails the run."""
+        return self._outlets["otherwise"]

@@ -1,0 +1,164 @@
+"""The interface between a kind of node and the engine."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, Self, get_origin
+
+from npipeline._core import Chain, NodeState
+from npipeline.graph.item_types import declared_types
+from npipeline.model.colours import Colour, colour_of
+from npipeline.model.context import PipelineContext
+from npipeline.model.kinds import NodeKind
+from npipeline.model.stream import DataStream
+from npipeline.nodes.base import Node, overrides
+
+if TYPE_CHECKING:
+    from npipeline.graph.operations.sources import Source
+
+NodeFactory = Callable[[type[Any]], Any]
+
+
+class Assembly(Protocol):
+    """A stage under construction, as one of its nodes sees it."""
+
+    @property
+    def chain(self) -> Chain:
+        """The nodes before this one, to add to."""
+
+    @property
+    def state(self) -> NodeState:
+        """This node's counters."""
+
+    @property
+    def context(self) -> PipelineContext:
+        """This node's context."""
+
+    async def read_source(self, source: "Source") -> None:
+        """Start the chain at a source."""
+
+    def read(self) -> DataStream[Any]:
+        """End the chain in a stream for user code."""
+
+    def read_each(self) -> list[DataStream[Any]]:
+        """Give a stream for each of the stage's inputs."""
+
+    def generate(self, generator: Callable[[], object]) -> None:
+        """Start the chain anew, at what a user's hook yields."""
+
+    def consume(self, consumer: Callable[[], object] | None) -> None:
+        """End the stage in a user's hook, or in the run's caller."""
+
+    def tap(self) -> None:
+        """Send a copy of each item to this node's side connections."""
+
+    def is_connected(self, port: int) -> bool:
+        """Say whether anything reads this output of the node."""
+
+    def in_stage_colour(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Give a function that this stage can call for an `async def`, even from a thread."""
+
+
+class Operation:
+    """What a vertex does. The defaults describe a step without user code that passes items on.
+
+    Attributes:
+        label: The default name.
+        node: The user's node or node class, if there is one.
+        ports: The names of its outputs, of which `optional_ports` may be left unconnected.
+        separates_inputs: Each connection is its own input, rather than interleaved.
+        pulls: User code reads its input as a stream.
+    """
+
+    kind = NodeKind.STREAM_TRANSFORM
+    label: str
+    node: Any = None
+    ports: tuple[str, ...] = ("",)
+    optional_ports: frozenset[int] = frozenset()
+    separates_inputs = False
+    pulls = False
+
+    @property
+    def colour(self) -> Colour | None:
+        """How its user code is written, or `None` if it can run anywhere."""
+        return None
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it acts on a timer, so that nothing before it in its stage may block."""
+        return False
+
+    @property
+    def needs_end(self) -> bool:
+        """Whether it has work left when its input ends."""
+        return self.pulls or (self.node is not None and overrides(self.node, "dispose", Node))
+
+    @property
+    def reads_batches(self) -> bool:
+        """Whether it asks for all that is ready, for which it needs a queue."""
+        return False
+
+    def input_type(self) -> Any:
+        """Give the declared type of its input, or `Any`."""
+        return Any
+
+    def output_type(self, received: Any) -> Any:
+        """Give the type of its output, or `Any`, when it receives this type."""
+        return received
+
+    def instantiate(self, factory: NodeFactory | None) -> Self:
+        """Give this operation for one run, with a new node if it was given a class."""
+        return self
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Add it to a stage. Its node has been set up."""
+        assembly.chain.pass_through(assembly.state)
+
+
+class NodeOperation(Operation):
+    """The operation of a node instance or class. `hook` names the method that handles items."""
+
+    hook: str | None = None
+    base: type[Node]
+
+    def __init__(self, node: Any) -> None:
+        self._declared = node
+        self.node = get_origin(node) or node
+        self.kind = self.node.kind
+        self.label = node_class(node).__name__
+
+    @property
+    def colour(self) -> Colour | None:
+        """The colour of its hook."""
+        return None if self.hook is None else colour_of(getattr(self.node, self.hook))
+
+    @property
+    def reads_batches(self) -> bool:
+        """Whether its hook mentions `batches`. A wrong guess changes only the speed."""
+        code = getattr(getattr(self.node, self.hook or "", None), "__code__", None)
+        return self.pulls and code is not None and "batches" in code.co_names
+
+    def input_type(self) -> Any:
+        """Give the first type argument of its base class."""
+        return declared_types(self._declared, self.base)[0]
+
+    def output_type(self, received: Any) -> Any:
+        """Give the last type argument of its base class."""
+        return declared_types(self._declared, self.base)[-1]
+
+    def instantiate(self, factory: NodeFactory | None) -> Self:
+        """Give this operation for one run, with a new node if it was given a class."""
+        if not isinstance(self.node, type):
+            return self
+        made = copy.copy(self)
+        made.node = self.node() if factory is None else factory(self.node)
+        if not isinstance(made.node, self.base):
+            raise TypeError(
+                f"node_factory gave {made.node!r} for {self.label}, not a {self.base.__name__}"
+            )
+        return made
+
+
+def node_class(node: object) -> type:
+    """Give the class of a node that is given as an instance, a class or `Class[T]`."""
+    origin = get_origin(node) or node
+    return origin if isinstance(origin, type) else type(origin)

@@ -1,0 +1,102 @@
+"""Operations that run no user code, and so take the colour of their stage."""
+
+from typing import Any
+
+from npipeline.graph.operations.base import Assembly, NodeOperation, Operation
+from npipeline.model.kinds import NodeKind
+from npipeline.model.options import check_count, to_seconds
+from npipeline.nodes.batch import BatchNode
+
+
+class PassThrough(Operation):
+    """Only counts: a buffer, a merge, or an end of a composite. The work is in its connections."""
+
+    def __init__(self, label: str, kind: NodeKind) -> None:
+        self.label = label
+        self.kind = kind
+
+
+class Discard(Operation):
+    """Ends a stream by dropping its items."""
+
+    kind = NodeKind.SINK
+    label = "discard"
+    ports = ()
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Count and drop."""
+        assembly.chain.discard(assembly.state)
+
+
+class Take(Operation):
+    """Passes the first items, and then stops upstream."""
+
+    label = "take"
+
+    def __init__(self, count: int) -> None:
+        self._count = check_count("take", "count", count, least=0)
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Add the native operator."""
+        assembly.chain.enter(assembly.state)
+        assembly.chain.take(assembly.state, self._count)
+
+
+class Flatten(Operation):
+    """Replaces each item with its elements."""
+
+    label = "flatten"
+
+    def output_type(self, received: Any) -> Any:
+        """Give `Any`."""
+        return Any
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Add the native operator."""
+        assembly.chain.enter(assembly.state)
+        assembly.chain.flatten(assembly.state)
+
+
+class Concat(Operation):
+    """Reads its inputs one after another."""
+
+    kind = NodeKind.MERGE
+    label = "concat"
+    separates_inputs = True
+
+    def __init__(self, inputs: int) -> None:
+        self._inputs = inputs
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Add the native operator."""
+        assembly.chain.enter(assembly.state)
+        assembly.chain.concat(assembly.state, self._inputs)
+
+
+class Batch(NodeOperation):
+    """A `BatchNode`."""
+
+    base = BatchNode
+    needs_end = True
+
+    def __init__(self, node: Any) -> None:
+        super().__init__(node)
+        if type(node) is BatchNode:
+            self.label = "batch"
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it has a timeout."""
+        return self.node.timeout is not None
+
+    def output_type(self, received: Any) -> Any:
+        """Give a list of what it receives."""
+        return list[received]
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Add the native operator."""
+        # A subclass may give the options as class attributes, which nothing has checked yet.
+        checked = BatchNode[Any](self.node.size, self.node.timeout)
+        timeout = None if checked.timeout is None else to_seconds(checked.timeout)
+        assembly.chain.enter(assembly.state)
+        assembly.chain.batch(assembly.state, checked.size, timeout)

@@ -1,0 +1,28 @@
+"""A checked graph."""
+
+from npipeline.graph import drawing
+from npipeline.graph.planner import plan
+from npipeline.graph.topology import Graph
+
+
+class Pipeline:
+    """What `PipelineBuilder.build` gives. It cannot change, and can be run any number of times."""
+
+    __slots__ = ("_graph",)
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def to_mermaid(self) -> str:
+        """Draw the graph as a Mermaid flowchart."""
+        return drawing.to_mermaid(self._graph)
+
+    def explain(self, *, drainable: bool = False) -> str:
+        """List the stages: which nodes share a thread or task, and why each stage was cut.
+
+        `drainable` gives the plan for `runner.start`, or for a run with a cancellation token.
+        """
+        return drawing.explain(self._graph, plan(self._graph, drainable=drainable))
+
+    def __repr__(self) -> str:
+        return f"<Pipeline {', '.join(vertex.name for vertex in self._graph.vertices)}>"

@@ -1,0 +1,104 @@
+"""Cuts a graph into stages: runs of nodes that share one thread or task, with no queue between."""
+
+from dataclasses import dataclass, field
+
+from npipeline.graph.operations.base import Operation
+from npipeline.graph.operations.native import PassThrough
+from npipeline.graph.operations.sources import Source
+from npipeline.graph.operations.streams import Caller
+from npipeline.graph.topology import Connection, Graph, Vertex
+from npipeline.model.colours import Colour
+
+
+@dataclass(eq=False)
+class StagePlan:
+    """Fused vertices, in order.
+
+    Attributes:
+        reason: Why the first is not fused with what feeds it. Empty for a source.
+        colour: The colour of its user code. Without any, it runs on a thread.
+    """
+
+    reason: str
+    vertices: list[Vertex] = field(default_factory=list)
+    colour: Colour | None = None
+
+    @property
+    def head(self) -> Operation:
+        """The first operation."""
+        return self.vertices[0].operation
+
+
+def plan(graph: Graph, *, drainable: bool = False, caller_alone: bool = False) -> list[StagePlan]:
+    """Give the stages, each after those that feed it.
+
+    `drainable` says that another thread may drain the run. `caller_alone` keeps every node off
+    the thread or task that called `runner.stream`.
+    """
+    stages: list[StagePlan] = []
+    stage_of: dict[Vertex, StagePlan] = {}
+    for vertex in graph.in_flow_order():
+        inputs, operation = graph.inputs[vertex], vertex.operation
+        if not inputs:
+            reason: str | None = ""
+        elif len(inputs) > 1 or operation.separates_inputs:
+            reason = "a merge"
+        else:
+            upstream = stage_of[inputs[0].source]
+            reason = _shape_cut(graph, inputs[0]) or _work_cut(upstream, operation, drainable)
+            if caller_alone and isinstance(operation, Caller):
+                reason = reason or "the caller reads it"
+        if reason is None:
+            stage = stage_of[inputs[0].source]
+        else:
+            stage = StagePlan(reason)
+            stages.append(stage)
+        stage.vertices.append(vertex)
+        stage.colour = stage.colour or operation.colour
+        stage_of[vertex] = stage
+    return stages
+
+
+def _shape_cut(graph: Graph, connection: Connection) -> str | None:
+    if connection.is_side:
+        return "a tap"
+    if connection.is_buffer:
+        return "a buffer"
+    if connection.capacity is not None or connection.overflow != "block":
+        return "a connection with a queue"
+    outputs = graph.outputs[connection.source]
+    if connection.source.operation.optional_ports:
+        return "a route"
+    if sum(not each.is_side for each in outputs) > 1:
+        return "a fan-out"
+    return None
+
+
+def _work_cut(upstream: StagePlan, operation: Operation, drainable: bool) -> str | None:
+    before, colour = upstream.vertices[-1].operation, operation.colour
+    if all(isinstance(vertex.operation, PassThrough) for vertex in upstream.vertices):
+        return None  # It would follow a queue directly, which is all that a cut gives.
+    if colour and upstream.colour and colour is not upstream.colour:
+        return f"a change of colour, from {upstream.colour.value} to {colour.value}"
+    if operation.is_timed:
+        return "a timer"
+    if any(getattr(each.node, "own_stage", False) for each in (before, operation)):
+        return "a node asks for its own stage"
+    if operation.reads_batches and upstream.colour:
+        return "batches() takes what is ready in a queue"
+    if operation.pulls and colour is upstream.colour is Colour.ASYNC:
+        # Fused, a timeout around one read would cancel the coroutine that holds the item.
+        return "an async reader, whose timeouts must not cancel the nodes before it"
+    if drainable and operation.needs_end and may_block_forever(upstream.head):
+        return "a drain cannot interrupt a blocked source"
+    return None
+
+
+def may_block_forever(operation: Operation) -> bool:
+    """Say whether it is a source that may hold its thread in user code for good."""
+    return (
+        isinstance(operation, Source)
+        and operation.colour is Colour.SYNC
+        and not operation.bounded
+        and not operation.reads_together
+    )

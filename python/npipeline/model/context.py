@@ -1,0 +1,58 @@
+"""What a run, and each node in it, is told."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from npipeline.model.cancellation import CancellationToken
+
+if TYPE_CHECKING:
+    import logging
+
+
+def get_logger(node_name: str = "") -> "logging.Logger":
+    """Give npipeline's logger, or a node's. `logging` is slow to import, so it waits until now."""
+    import logging
+
+    return logging.getLogger(f"npipeline.{node_name}" if node_name else "npipeline")
+
+
+class PipelineContext:
+    """Parameters and cancellation for a run. Each node gets its own, made from the run's.
+
+    Attributes:
+        parameters: The caller's values, shared by every node.
+        cancellation: The token. A node's also fires on failure, Ctrl-C and early stop, and a
+            source's on a drain.
+        node_name: The node's name in the graph, or `""` outside a run.
+        partition: In `open_stream`, which of the source's `partitions()` to open, or else `None`.
+    """
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Any] | None = None,
+        cancellation: CancellationToken | None = None,
+    ) -> None:
+        self.parameters: Mapping[str, Any] = {} if parameters is None else parameters
+        self.cancellation = cancellation or CancellationToken()
+        self.node_name = ""
+        self.partition: Any = None
+        self._was_given_token = cancellation is not None
+
+    @property
+    def logger(self) -> "logging.Logger":
+        """The logger `npipeline.<node_name>`."""
+        return get_logger(self.node_name)
+
+    def reject(self, item: object, error: Exception) -> None:
+        """Report a record that this node cannot process. It raises `error`, failing the run."""
+        raise error
+
+    def _for_node(
+        self, name: str, cancellation: CancellationToken, partition: object = None
+    ) -> "PipelineContext":
+        # Made as the same class, so that what a subclass adds reaches the nodes.
+        context = object.__new__(type(self))
+        vars(context).update(
+            vars(self), node_name=name, cancellation=cancellation, partition=partition
+        )
+        return context

@@ -1,0 +1,41 @@
+"""Which objects count as mutable records, of which each branch gets its own copy."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any
+
+
+def how_to_copy(cls: type) -> Callable[[Any], Any] | tuple[list[str], bool] | None:
+    """Say how the core copies instances. It knows plain dicts, lists and tuples itself.
+
+    The answer is `None` to share them, a function to call, or the slots to copy and whether there
+    is a `__dict__` too.
+    """
+    if not _is_mutable_record(cls):
+        return None
+    if not dataclasses.is_dataclass(cls) or not is_plain_class(cls) or hasattr(cls, "__copy__"):
+        return copy.copy
+    members = [member for base in cls.__mro__ for member in vars(base).items()]
+    slots = [name for name, member in members if isinstance(member, MemberDescriptorType)]
+    return slots, cls.__dictoffset__ != 0
+
+
+def is_plain_class(cls: Any) -> bool:
+    """Say whether `object.__new__` makes its instances."""
+    return cls.__new__ is object.__new__
+
+
+def _is_mutable_record(cls: Any) -> bool:
+    if issubclass(cls, dict | list | set | SimpleNamespace):
+        return True
+    if dataclasses.is_dataclass(cls):
+        return not cls.__dataclass_params__.frozen  # type: ignore[union-attr]
+    if hasattr(cls, "__attrs_attrs__"):
+        return bool(cls.__setattr__.__name__ != "_frozen_setattrs")
+    if hasattr(cls, "__struct_config__"):  # msgspec
+        return not cls.__struct_config__.frozen
+    if hasattr(cls, "__pydantic_fields__"):
+        return not cls.model_config.get("frozen", False)
+    return False

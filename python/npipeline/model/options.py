@@ -1,0 +1,42 @@
+"""Checks on options, made when they are given."""
+
+import operator
+import sys
+from datetime import timedelta
+from typing import Literal, SupportsIndex, get_args
+
+Duration = timedelta | float
+Overflow = Literal["block", "drop_oldest", "drop_newest"]
+
+
+def check_count(owner: str, name: str, value: object, least: int = 1) -> int:
+    """Give a whole number of at least `least`, or say what is wrong with it."""
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        raise TypeError(f"{owner}(): {name} must be a whole number, got {value!r}")
+    count = operator.index(value)
+    if count < least:
+        raise ValueError(f"{owner}(): {name} must be at least {least}, got {count}")
+    return min(count, sys.maxsize)
+
+
+def to_seconds(duration: Duration) -> float:
+    """Give a duration in seconds."""
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def check_duration(owner: str, name: str, value: object) -> float:
+    """Give a positive duration in seconds, or say what is wrong with it."""
+    if isinstance(value, bool) or not isinstance(value, timedelta | int | float):
+        raise TypeError(f"{owner}(): {name} must be seconds or a timedelta, got {value!r}")
+    seconds = to_seconds(value)
+    if not seconds > 0:
+        raise ValueError(f"{owner}(): {name} must be more than 0, got {value!r}")
+    return seconds
+
+
+def check_queue(owner: str, capacity: int | None, overflow: Overflow) -> int | None:
+    """Check a queue's options, and give its capacity."""
+    if overflow not in get_args(Overflow):
+        choices = ", ".join(map(repr, get_args(Overflow)))
+        raise ValueError(f"{owner}(): overflow must be one of {choices}, got {overflow!r}")
+    return None if capacity is None else check_count(owner, "capacity", capacity)

@@ -1,0 +1,138 @@
+"""How a thread and a task sleep until a `Signal` is notified, from any thread.
+
+anyio is imported on first use: a pipeline of plain functions never needs it.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from npipeline._core import Signal
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+def block(signal: Signal, timeout: float | None = None) -> None:
+    """Sleep this thread. It is a Python lock that it waits on, so Ctrl-C interrupts it."""
+    lock = threading.Lock()
+    lock.acquire()
+    if signal.arm(lock.release):
+        lock.acquire(True, -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
+
+
+async def suspend(signal: Signal, timeout: float | None = None) -> None:
+    """Sleep this task. It always yields to the event loop."""
+    if timeout is not None:
+        import anyio
+
+        with anyio.move_on_after(timeout):
+            await suspend(signal)
+    elif (task := _asyncio_task()) is not None:
+        # A bare future wakes in half the time of an anyio event, which busy channels feel.
+        future = task.get_loop().create_future()
+        await (future if signal.arm(lambda: _resolve_from_anywhere(future)) else checkpoint())
+    else:
+        import anyio
+
+        event, soon = anyio.Event(), loop_caller()
+        await (event.wait() if signal.arm(lambda: soon(event.set)) else checkpoint())
+
+
+async def checkpoint() -> None:
+    """Let other tasks run, and cancellation arrive."""
+    import anyio.lowlevel
+
+    await anyio.lowlevel.checkpoint()
+
+
+def loop_caller() -> Callable[[Callable[[], object]], None]:
+    """Give a function by which any thread has the running loop make a call, if it still runs."""
+    import anyio.lowlevel
+
+    token = anyio.lowlevel.current_token()
+
+    def call_soon(function: Callable[[], object]) -> None:
+        with suppress(anyio.RunFinishedError):
+            token.try_run_sync_soon(function)
+
+    return call_soon
+
+
+def is_loop_running() -> bool:
+    """Say whether this thread is running an event loop."""
+    asyncio, trio = sys.modules.get("asyncio.events"), sys.modules.get("trio.lowlevel")
+    return bool((asyncio and asyncio._get_running_loop()) or (trio and trio.in_trio_run()))
+
+
+def _asyncio_task() -> "asyncio.Task[object] | None":
+    asyncio = sys.modules.get("asyncio")
+    loop = asyncio and asyncio._get_running_loop()
+    return asyncio.current_task(loop) if asyncio and loop else None
+
+
+def _resolve_from_anywhere(future: "asyncio.Future[None]") -> None:
+    # Being on the loop's thread is not enough: a signal handler is, while the loop sleeps.
+    task, loop = _asyncio_task(), future.get_loop()
+    if task is not None and task.get_loop() is loop:
+        _resolve(future)
+    else:
+        with suppress(RuntimeError):  # The loop is closed, and the waiter gone.
+            loop.call_soon_threadsafe(_resolve, future)
+
+
+def _resolve(future: "asyncio.Future[None]") -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+class Latch:
+    """Set once, and waited for by threads and tasks. Lock-free, so signal handlers may set it."""
+
+    __slots__ = ("_listeners", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._listeners: dict[Callable[[], object], None] = {}
+
+    def set(self) -> None:
+        """Call each listener, once."""
+        self.is_set = True
+        while self._listeners:
+            try:
+                listener, _ = self._listeners.popitem()
+            except KeyError:  # Another thread took the last.
+                return
+            listener()
+
+    def listen(self, listener: Callable[[], object]) -> None:
+        """Have `listener` called when the latch is set, or now if it is."""
+        self._listeners[listener] = None
+        if self.is_set:
+            self.set()
+
+    def forget(self, listener: Callable[[], object]) -> None:
+        """Undo `listen`."""
+        self._listeners.pop(listener, None)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until the latch is set or the time is up, and say whether it is set."""
+        signal = Signal()
+        try:
+            self.listen(signal.notify)
+            block(signal, timeout)
+        finally:
+            self.forget(signal.notify)
+        return self.is_set
+
+    async def wait_async(self, timeout: float | None = None) -> bool:
+        """Do as `wait`, in a task."""
+        signal = Signal()
+        try:
+            self.listen(signal.notify)
+            await suspend(signal, timeout)
+        finally:
+            self.forget(signal.notify)
+        return self.is_set

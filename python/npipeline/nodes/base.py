@@ -1,0 +1,45 @@
+"""What all nodes share."""
+
+from abc import ABC
+from collections.abc import Awaitable
+from typing import ClassVar, Generic, TypeVar
+
+from npipeline.model.context import PipelineContext
+from npipeline.model.kinds import NodeKind
+
+In_contra = TypeVar("In_contra", contravariant=True)
+Out_co = TypeVar("Out_co", covariant=True)
+
+
+class Node(ABC):
+    """The base of every node. A subclass need not call `super().__init__()`.
+
+    Attributes:
+        kind: What the node is, in graphs and metrics.
+        own_stage: Set it if the node spends its time waiting, as on a network, so that its
+            neighbours work meanwhile.
+    """
+
+    kind: ClassVar[NodeKind]
+    own_stage: bool = False
+
+    def setup(self, context: PipelineContext, /) -> Awaitable[None] | None:
+        """Open what the node needs, before its first item. It may be `async def`."""
+        return None
+
+    def dispose(self) -> Awaitable[None] | None:
+        """Release what `setup` opened. It may be `async def`.
+
+        It is called once however the run ends, if `setup` returned, and is not cancelled.
+        """
+        return None
+
+
+class StepNode(Node, Generic[In_contra, Out_co]):
+    """Any node with one input and one output, for annotations. Subclass one of its subclasses."""
+
+
+def overrides(node: object, hook: str, base: type) -> bool:
+    """Say whether a node, or node class, has its own version of a hook of `base`."""
+    found = getattr(node, hook)
+    return getattr(found, "__func__", found) is not getattr(base, hook)

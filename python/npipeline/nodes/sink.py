@@ -1,0 +1,49 @@
+"""Where items end."""
+
+from abc import abstractmethod
+from collections.abc import Awaitable
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from npipeline.model.context import PipelineContext
+from npipeline.model.kinds import NodeKind
+from npipeline.model.stream import DataStream
+from npipeline.nodes.base import In_contra, Node
+
+T = TypeVar("T")
+
+
+class SinkNode(Node, Generic[In_contra]):
+    """Consumes a stream."""
+
+    kind = NodeKind.SINK
+
+    @abstractmethod
+    def consume(
+        self, stream: DataStream[In_contra], context: PipelineContext, /
+    ) -> Awaitable[None] | None:
+        """Read the stream, with `for`, or with `async for` in an `async def`.
+
+        If the run fails or is cancelled, the loop raises `PipelineCancelled`. Returning early
+        stops whatever feeds only this sink. Returning without reading at all is an error.
+        """
+
+    def publish(self) -> Awaitable[None] | None:
+        """Make the output visible. It may be `async def`.
+
+        It is called before `dispose`, and only once the whole run has succeeded.
+        """
+        return None
+
+
+class ListSink(SinkNode[T]):
+    """Appends every item to `items`."""
+
+    @cached_property
+    def items(self) -> list[T]:
+        """What has arrived so far, in every run of this instance."""
+        return []
+
+    def consume(self, stream: DataStream[T], context: PipelineContext, /) -> None:
+        """Append the stream's items."""
+        self.items.extend(stream)

@@ -1,0 +1,209 @@
+"""Reading a value of a declared type from text. What does not fit is refused, never guessed."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal, InvalidOperation
+from enum import Enum
+from functools import partial
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+from uuid import UUID
+
+MISSING_MARKERS = ("NA", "N/A", "NULL", "\\N")
+
+_BOOLEANS = {"true": True, "yes": True, "t": True, "y": True, "1": True} | dict.fromkeys(
+    ("false", "no", "f", "n", "0"), False
+)
+# This could be a thousand and more, or one and a bit.
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+# Python's own limit on converting text to an `int`.
+_MOST_DIGITS = 4300
+
+
+@dataclass(frozen=True)
+class CellFormat:
+    """How a file spells its values.
+
+    Attributes:
+        delimiter: What separates cells, which says what a comma or point in a number can mean.
+        decimal: The decimal mark, if it is known.
+        date_format: A `strptime` format for dates that are not ISO.
+        missing: What stands for `None`, besides an empty cell. `None` gives the usual markers,
+            which in a text field are text.
+    """
+
+    delimiter: str = ","
+    decimal: str | None = None
+    date_format: str | None = None
+    missing: Collection[str] | None = None
+
+    def reader(self, annotation: Any) -> tuple[str, Callable[[str], Any]]:
+        """Give a function that reads a type, raising `ValueError` with the reason if it cannot.
+
+        With it comes the name of the type whose plain spelling the core may read itself, if any.
+        """
+        annotation, is_optional = _without_none(annotation)
+        parse = self._parser(annotation)
+        markers = {"", *(MISSING_MARKERS if self.missing is None else self.missing)}
+        if self.missing is None:
+            markers -= _texts_of(annotation, markers)
+
+        def read(text: str) -> Any:
+            if parse is str:
+                return None if is_optional and text in markers else text
+            text = text.strip()
+            if text not in markers:
+                return parse(text)
+            if is_optional:
+                return None
+            raise ValueError(
+                "the value is missing. To allow that, add `| None` to the field's type"
+            )
+
+        return self._shortcut(
+            annotation, parse, markers if is_optional or parse is not str else set()
+        ), read
+
+    def _shortcut(self, annotation: Any, parse: object, markers: set[str]) -> str:
+        if parse is str:
+            return "str" if markers <= {""} else ""
+        if any(character.isdigit() for marker in markers for character in marker):
+            return ""
+        if annotation is float and (
+            self.decimal == "." or (not self.decimal and self.delimiter != ";")
+        ):
+            return "float"
+        return "int" if annotation is int else ""
+
+    def _parser(self, annotation: Any) -> Callable[[str], Any]:
+        if get_origin(annotation) is Literal:
+            return partial(_choice, {_spelling(value): value for value in get_args(annotation)})
+        if isinstance(annotation, type) and issubclass(annotation, Enum):
+            return partial(_choice, {_spelling(member): member for member in annotation})
+        parsers: dict[Any, Callable[[str], Any]] = {
+            Any: str,
+            str: str,
+            int: self._int,
+            float: self._float,
+            Decimal: self._decimal,
+            bool: _bool,
+            datetime: self._datetime,
+            date: self._date,
+            time: _time,
+            UUID: UUID,
+        }
+        if annotation not in parsers:
+            raise TypeError(f"a cell of text cannot hold {annotation!r}")
+        return parsers[annotation]
+
+    def _decimal(self, text: str, is_int: bool = False) -> Decimal:
+        mark = self.decimal
+        if mark is None:
+            may_group = "," in text or is_int or self.delimiter == ";"
+            if may_group and _AMBIGUOUS.fullmatch(text):
+                raise ValueError("this number is ambiguous. Set decimal='.' or decimal=','")
+            mark = "," if text.rfind(",") > text.rfind(".") and self.delimiter != "," else "."
+        if mark == ",":
+            text = text.translate(_SWAP_MARKS)
+        if _GROUPED.fullmatch(text):
+            text = text.replace(",", "")
+        try:
+            if "_" not in text:
+                return Decimal(text)
+        except InvalidOperation:
+            pass
+        hint = " in this file's format. Check decimal=" if "," in text else ""
+        raise ValueError(f"this is not a number{hint}")
+
+    def _int(self, text: str) -> int:
+        number = self._decimal(text, is_int=True)
+        if not number.is_finite() or number != number.to_integral_value():
+            raise ValueError("this is not a whole number")
+        if number.adjusted() >= _MOST_DIGITS:
+            raise ValueError(f"this number has more than {_MOST_DIGITS} digits")
+        return int(number)
+
+    def _float(self, text: str) -> float:
+        exact = self._decimal(text)
+        number = float(exact)
+        if math.isinf(number) and exact.is_finite():
+            raise ValueError("this number is too large for a float")
+        return number
+
+    def _datetime(self, text: str) -> datetime:
+        if self.date_format is not None:
+            try:
+                return datetime.strptime(text, self.date_format)
+            except ValueError:
+                pass
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            expected = f" or {self.date_format!r}" if self.date_format else ". Set date_format="
+            raise ValueError(f"this is not a date in ISO format{expected}") from None
+
+    def _date(self, text: str) -> date:
+        moment = self._datetime(text)
+        if moment.time() != time():
+            raise ValueError("this has a time of day, which a date would lose")
+        return moment.date()
+
+
+def _without_none(annotation: Any) -> tuple[Any, bool]:
+    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    others = [member for member in members if member is not NoneType]
+    single = others[0] if len(others) == 1 else annotation
+    while hasattr(single, "__supertype__"):  # A `NewType`.
+        single = single.__supertype__
+    return single, len(others) < len(members)
+
+
+def _texts_of(annotation: Any, markers: set[str]) -> set[str]:
+    """Give the markers that are real values of the type, as `NA` is of a country code."""
+    if annotation in (str, Any):
+        return markers - {""}
+    if get_origin(annotation) is Literal:
+        return set(map(_spelling, get_args(annotation)))
+    is_enum = isinstance(annotation, type) and issubclass(annotation, Enum)
+    return set(map(_spelling, annotation)) if is_enum else set()
+
+
+def _spelling(value: object) -> str:
+    return "" if value is None else to_text(value)
+
+
+def _choice(choices: Mapping[str, Any], text: str) -> Any:
+    if text not in choices:
+        raise ValueError(f"expected one of {', '.join(map(repr, choices))}")
+    return choices[text]
+
+
+def _bool(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError("expected true or false, yes or no, or 1 or 0")
+    return _BOOLEANS[text.lower()]
+
+
+def _time(text: str) -> time:
+    try:
+        return time.fromisoformat(text)
+    except ValueError:
+        raise ValueError("this is not a time in ISO format") from None
+
+
+def to_text(value: object) -> str:
+    """Spell a value so that it reads back the same. Raises `ValueError` if no cell can hold it."""
+    if isinstance(value, Enum):
+        return to_text(value.value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Collection) and not isinstance(value, str):
+        raise ValueError(f"a cell cannot hold a {type(value).__name__}. Turn it into text first")
+    if type(value).__str__ is object.__str__ and not isinstance(value, int | float):
+        raise ValueError(f"a {type(value).__name__} has no text form. Turn it into text first")
+    return str(value)

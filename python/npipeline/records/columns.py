@@ -1,0 +1,46 @@
+"""Finding each field's column."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from npipeline.model.errors import RecordError, abbreviate
+from npipeline.records.fields import Field
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def match_columns(
+    fields: Sequence[Field], header: Sequence[str], overrides: Mapping[str, str]
+) -> list[int | None]:
+    """Give the index of each field's column, or `None` if it has a default and no column.
+
+    Case, spaces, hyphens and underscores are ignored. `overrides` names a field's column. Raises
+    `RecordError` if a column is missing, or if two would do.
+    """
+    found: dict[str, list[int]] = {}
+    for index, title in enumerate(header):
+        found.setdefault(_key(title), []).append(index)
+    wanted = [overrides.get(field.name, field.name) for field in fields]
+    keys = [_key(name) for name in wanted]
+
+    indexes: list[int | None] = []
+    problems = []
+    for field, name, key in zip(fields, wanted, keys, strict=True):
+        matches = found.get(key, [])
+        # Exact spelling decides only where the record itself tells the columns apart.
+        if field.name in overrides or keys.count(key) > 1:
+            matches = [index for index in matches if header[index].strip() == name] or matches
+        indexes.append(matches[0] if matches else None)
+        if len(matches) > 1:
+            titles = " and ".join(repr(header[index]) for index in matches)
+            problems.append(f"the columns {titles} both match {field.name!r}")
+        elif not matches and (field.is_required or field.name in overrides):
+            problems.append(f"there is no column for {name!r}")
+    if problems:
+        raise RecordError(
+            f"{'; '.join(problems)}. The columns are {abbreviate(list(header), 2000)}. "
+            "To name a field's column, use columns={'field': 'Header'}"
+        )
+    return indexes

@@ -1,0 +1,278 @@
+"""Reading and writing delimited text, on the native reader and writer."""
+
+import codecs
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from numbers import Number
+from typing import IO, Any, NoReturn
+
+from npipeline._core import CsvReader, CsvWriter
+from npipeline.model.context import PipelineContext
+from npipeline.model.errors import RecordError
+from npipeline.records.cells import CellFormat, to_text
+from npipeline.records.columns import match_columns
+from npipeline.records.fields import Field, RecordType
+from npipeline.records.rows import Row, RowLayout
+
+Reject = Callable[[object, Exception], None]
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 20
+_SAMPLE_SIZE = 64 * 1024
+
+
+@dataclass(frozen=True)
+class DelimitedFormat:
+    """The options of `CsvSource`, which describes them."""
+
+    record: RecordType | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8-sig"
+    decimal: str | None = None
+    date_format: str | None = None
+    missing: Collection[str] | None = None
+    header: bool = True
+    columns: Mapping[str, str] = field(default_factory=dict)
+    max_record_size: int = 64 * 2**20
+
+
+def read_delimited(
+    file: IO[bytes], name: str, form: DelimitedFormat, reject: Reject
+) -> Iterator[Any]:
+    """Give the records of an open file. Each bad row goes to `reject`, with a `RecordError`."""
+    return _Table(file, name, form, reject).records()
+
+
+def read_header(file: IO[bytes], name: str, delimiter: str) -> list[str] | None:
+    """Give the first row of an open UTF-8 file, or `None` if it has none."""
+    form = DelimitedFormat()
+    host = _Table(file, name, form, PipelineContext().reject)
+    first = CsvReader(host, ord(delimiter), form.max_record_size).peek()
+    return first[1] if first else None
+
+
+class _Sample:
+    """The start of a file, as a host for readers that try out a delimiter."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def read(self, size: int) -> str:
+        text, self._text = self._text, ""
+        return text
+
+    def damaged(self, line: int, is_too_large: bool) -> None:
+        pass
+
+
+class _Table:
+    """One file, as the host of its native reader."""
+
+    def __init__(self, file: IO[bytes], name: str, form: DelimitedFormat, reject: Reject) -> None:
+        self._file = file
+        self._name = name
+        self._form = form
+        self._reject = reject
+        self._decoder = codecs.getincrementaldecoder(form.encoding)()
+        self._bytes_read = 0
+        self._unread = ""
+        self._titles: list[str] = []
+        self._indexes: list[int | None] = []
+
+    def records(self) -> Iterator[Any]:
+        form = self._form
+        self._unread = sample = self.read(_SAMPLE_SIZE).removeprefix("\ufeff")
+        if "\0" in sample[:4]:
+            raise self._encoding_error("it holds zero bytes, as UTF-16 does")
+        delimiter, title_rows = self._find_header(sample)
+        reader = CsvReader(self, ord(delimiter), form.max_record_size)
+        for _ in range(title_rows):
+            reader.peek()
+            reader.skip()
+        if first := reader.peek():
+            line, cells = first
+            try:
+                self._bind(reader, cells, delimiter)
+            except RecordError as error:
+                raise RecordError(error.reason, self._name, line) from None
+            if form.header:
+                reader.skip()
+        return reader
+
+    def _find_header(self, sample: str) -> tuple[str, int]:
+        """Give the delimiter, and the number of rows above the header."""
+        form = self._form
+        candidates = {each: _first_rows(sample, each) for each in form.delimiter or _DELIMITERS}
+        if form.record and form.header:
+            for number in range(_MOST_TITLE_ROWS + 1):
+                for delimiter, rows in candidates.items():
+                    if number < len(rows) and self._is_header(form.record, rows[number]):
+                        return delimiter, number
+
+        def fit(delimiter: str) -> tuple[bool, bool]:
+            widths = [len(row) for row in candidates[delimiter]] or [0]
+            # The sample may end in the middle of its last row.
+            whole = widths[:-1] if len(sample) >= _SAMPLE_SIZE // 4 else widths
+            return widths[0] > 1 and len(set(whole)) <= 1, widths[0] > 1
+
+        return max(candidates, key=fit), 0
+
+    def _is_header(self, record: RecordType, cells: list[str]) -> bool:
+        try:
+            indexes = match_columns(record.fields, cells, self._form.columns)
+        except RecordError:
+            return False
+        return any(index is not None for index in indexes)
+
+    def _bind(self, reader: CsvReader, cells: list[str], delimiter: str) -> None:
+        form = self._form
+        self._titles = [str(number) for number in range(1, len(cells) + 1)]
+        if form.header:
+            self._titles = [cell.strip() for cell in cells]
+            # Spreadsheets save separators for empty columns at the right.
+            while len(self._titles) > 1 and not self._titles[-1]:
+                self._titles.pop()
+        maker: object
+        if form.record is None:
+            fields = self._text_fields()
+            method, maker = "dict", dict.fromkeys(each.name for each in fields)
+        else:
+            fields = form.record.fields
+            self._indexes = self._match(fields)
+            absent = [each for each, at in zip(fields, self._indexes, strict=True) if at is None]
+            method, maker = form.record.maker(absent)
+        spelling = CellFormat(delimiter, form.decimal, form.date_format, form.missing)
+        columns = [
+            (None, "", each.default)
+            if index is None
+            else (index, *spelling.reader(each.annotation))
+            for each, index in zip(fields, self._indexes, strict=True)
+        ]
+        reader.bind(len(self._titles), columns, method, maker, [each.name for each in fields])
+
+    def _text_fields(self) -> list[Field]:
+        for title, count in Counter(self._titles).items():
+            if count > 1:
+                raise RecordError(f"{count} columns are called {title!r}, and a dict can hold one")
+        renamed = [Field(name, str) for name in self._form.columns]
+        indexes = match_columns(renamed, self._titles, self._form.columns)
+        names = dict(zip(indexes, self._form.columns, strict=True))
+        self._indexes = list(range(len(self._titles)))
+        keys = [names.get(index, title) for index, title in enumerate(self._titles)]
+        if len(set(keys)) < len(keys):
+            raise RecordError(f"columns= gives two columns one name, in {keys}")
+        return [Field(key, str if self._form.missing is None else str | None) for key in keys]
+
+    def _match(self, fields: list[Field]) -> list[int | None]:
+        width = len(self._titles)
+        if not self._form.header:
+            if any(each.is_required for each in fields[width:]):
+                raise RecordError(f"the record has {len(fields)} fields, but the row {width} cells")
+            return [index if index < width else None for index in range(len(fields))]
+        indexes = match_columns(fields, self._titles, self._form.columns)
+        if all(index is None for index in indexes):
+            raise RecordError(f"no field has a column. The columns are {self._titles}")
+        return indexes
+
+    def _encoding_error(self, reason: str) -> RecordError:
+        return RecordError(
+            f"this is not {self._form.encoding} text: {reason}. Set encoding= to what the file "
+            "uses, such as 'cp1252' or 'utf-16'",
+            self._name,
+        )
+
+    # What the native reader calls.
+
+    def read(self, size: int) -> str:
+        text, self._unread = self._unread, ""
+        while not text:
+            data = self._file.read(size)
+            self._bytes_read += len(data)
+            try:
+                text = self._decoder.decode(data, final=not data)
+            except UnicodeDecodeError as error:
+                offset = self._bytes_read - len(error.object) + error.start
+                raise self._encoding_error(f"{error.reason} at byte {offset}") from None
+            if not data:
+                break
+        return text
+
+    def bad_row(
+        self, line: int, cells: list[str], field: int | None, error: Exception | None
+    ) -> None:
+        index = None if field is None else self._indexes[field]
+        if error is None:
+            reason = f"this row has {len(cells)} cells, but the first has {len(self._titles)}"
+            problem = RecordError(reason, self._name, line)
+        elif index is None:
+            problem = RecordError(f"{type(error).__name__}: {error}", self._name, line)
+            problem.__cause__ = error
+        else:
+            problem = RecordError(str(error), self._name, line, self._titles[index], cells[index])
+        self._reject(cells, problem)
+
+    def damaged(self, line: int, is_too_large: bool) -> NoReturn:
+        reason = "a quote opens in this row and is not closed"
+        if is_too_large:
+            reason = (
+                f"this row is longer than {self._form.max_record_size} bytes. Look for a quote "
+                "that is not closed, or raise max_record_size="
+            )
+        raise RecordError(reason, self._name, line)
+
+
+def _first_rows(sample: str, delimiter: str) -> list[list[str]]:
+    reader = CsvReader(_Sample(sample), ord(delimiter), len(sample) * 4)
+    rows: list[list[str]] = []
+    while len(rows) <= _MOST_TITLE_ROWS and (row := reader.peek()):
+        rows.append(row[1])
+        reader.skip()
+    return rows
+
+
+class DelimitedWriter:
+    """Gathers records as rows of UTF-8.
+
+    `for_spreadsheet` puts an apostrophe before text that a spreadsheet would run as a formula.
+    """
+
+    def __init__(self, layout: RowLayout, name: str, delimiter: str, for_spreadsheet: bool) -> None:
+        self._layout = layout
+        self._name = name
+        self._for_spreadsheet = for_spreadsheet
+        self._writer = CsvWriter(ord(delimiter), to_text)
+        self.take = self._writer.take
+
+    def write_header(self) -> None:
+        """Add the row of column names."""
+        row = tuple(self._layout.columns)
+        self._writer.write(_neutralised(row) if self._for_spreadsheet else row)
+
+    def write(self, record: object) -> int:
+        """Add a record, or raise `RecordError`. Gives how many bytes `take` would."""
+        try:
+            row = self._layout.row(record)
+        except RecordError as error:
+            raise RecordError(error.reason, self._name, column=error.column) from None
+        try:
+            return self._writer.write(_neutralised(row) if self._for_spreadsheet else row)
+        except ValueError:
+            for column, value in zip(self._layout.columns, row, strict=True):
+                try:
+                    CsvWriter(0, to_text).write((value,))
+                except ValueError as error:
+                    raise RecordError(str(error), self._name, None, str(column), value) from None
+            raise
+
+
+def _neutralised(row: Row) -> Row:
+    return tuple(map(_as_text_only, row))
+
+
+def _as_text_only(value: object) -> object:
+    if value is None or (isinstance(value, Number) and not isinstance(value, Enum)):
+        return value
+    text = to_text(value)
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,136 @@
+"""Lowers a stage's operations into native chains."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from npipeline._core import Chain, Driver, NodeState, ThreadDriver
+from npipeline.graph.operations.sources import ChannelSource, Source
+from npipeline.graph.topology import Default
+from npipeline.model.colours import is_coroutine_function
+from npipeline.model.context import PipelineContext
+from npipeline.model.copying import how_to_copy
+from npipeline.model.stream import DataStream
+from npipeline.runtime.queues import Queue
+from npipeline.runtime.streams import GeneratorOpener, SourceOpener
+
+if TYPE_CHECKING:
+    from npipeline.runtime.stage import Stage
+
+
+class StageAssembly:
+    """The `Assembly` of one stage.
+
+    Attributes:
+        consumer: The sink's hook, if the stage ends in one.
+    """
+
+    chain: Chain
+
+    def __init__(self, stage: "Stage") -> None:
+        self.consumer: Callable[[], object] | None = None
+        self._stage = stage
+        self._member = stage.members[0]
+        self._readers: list[Driver] = []
+        self._is_consumed = False
+
+    @property
+    def state(self) -> NodeState:
+        """The current node's counters."""
+        return self._member.state
+
+    @property
+    def context(self) -> PipelineContext:
+        """The current node's context."""
+        return self._member.context
+
+    async def assemble(self) -> None:
+        """Give the stage its drivers, of which the last pulls all the others."""
+        stage = self._stage
+        if stage.source is None:
+            separate = self._member.operation.separates_inputs
+            ports = [(queue.edge, port * separate) for port, queue in enumerate(stage.inputs)]
+            self.chain = Chain.from_edges(ports)
+        try:
+            for self._member in stage.members:
+                await self._member.operation.lower(self)
+        except BaseException as error:
+            stage.blame(self.state.name, error)
+            return
+        if self._is_consumed:
+            return
+        if ports_out := self._member.operation.ports:
+            queues = [queue for queue in stage.outputs if not queue.connection.is_side]
+            by_port = [
+                [queue for queue in queues if queue.connection.port == port]
+                for port in range(len(ports_out))
+            ]
+            self._split(by_port, passes_on=False)
+        self._drive(self.chain)
+
+    async def read_source(self, source: Source) -> None:
+        """Start the chain at a source."""
+        if isinstance(source, ChannelSource):
+            self.chain = Chain.from_channel(self.state, source.channel)
+            return
+        opener = await SourceOpener.of(self._stage, source)
+        self.chain = Chain.from_streams(self.state, self._stage.as_hook(opener.next), opener.count)
+
+    def read(self) -> DataStream[Any]:
+        """End the chain in a stream for user code."""
+        self._readers = []
+        return self._read(self.chain)
+
+    def read_each(self) -> list[DataStream[Any]]:
+        """Give a stream for each of the stage's inputs."""
+        return [self._read(Chain.from_edges([(queue.edge, 0)])) for queue in self._stage.inputs]
+
+    def generate(self, generator: Callable[[], object]) -> None:
+        """Start the chain anew, at what a user's hook yields."""
+        opener = GeneratorOpener(self._stage, self.state, generator, self._readers)
+        self.chain = Chain.from_streams(self.state, self._stage.as_hook(opener.next), 1)
+        # A merge's output is an origin of its own.
+        if not self._member.operation.separates_inputs:
+            self.chain.relay(self._readers[0])
+
+    def consume(self, consumer: Callable[[], object] | None) -> None:
+        """End the stage in a user's hook, or in the run's caller."""
+        self.consumer, self._is_consumed = consumer, True
+
+    def tap(self) -> None:
+        """Send a copy of each item to this node's side connections."""
+        sides = [queue for queue in self._own_outputs() if queue.connection.is_side]
+        self._split([sides], passes_on=True)
+
+    def is_connected(self, port: int) -> bool:
+        """Say whether a queue leaves this output of the node."""
+        return any(queue.connection.port == port for queue in self._own_outputs())
+
+    def in_stage_colour(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Give a function that this stage can call for an `async def`, even from a thread."""
+        if self._stage.driver_class is not ThreadDriver or not is_coroutine_function(function):
+            return function
+        loop, stop = self._stage.run.loop, self._member.token._cancelled
+        return lambda item: loop.call(function(item), stop)
+
+    def _own_outputs(self) -> list[Queue]:
+        vertex = self._member.vertex
+        return [queue for queue in self._stage.outputs if queue.connection.source is vertex]
+
+    def _split(self, ports: list[list[Queue]], passes_on: bool) -> None:
+        edges = [[queue.edge for queue in port] for port in ports]
+        copy = self._stage.run.copy
+        if isinstance(copy, Default):
+            self.chain.split(self.state, edges, passes_on, None, how_to_copy)
+        else:
+            self.chain.split(self.state, edges, passes_on, copy, None)
+
+    def _read(self, chain: Chain) -> DataStream[Any]:
+        chain.enter(self.state)
+        driver = self._drive(chain)
+        self._readers.append(driver)
+        return DataStream(driver)
+
+    def _drive(self, chain: Chain) -> Any:
+        stage = self._stage
+        stage.drivers.append(stage.driver_class(chain, stage, stage.state))
+        return stage.drivers[-1]

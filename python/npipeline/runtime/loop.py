@@ -1,0 +1,135 @@
+"""The event loop of a run: the caller's, or one on a thread of its own."""
+
+import contextvars
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+from npipeline.model.channel import Channel
+from npipeline.model.errors import ChannelClosed, PipelineCancelled
+from npipeline.model.waiting import Latch, loop_caller
+
+T = TypeVar("T")
+
+# How long a thread that was told to stop is waited for, in seconds.
+GRACE = 2.0
+
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+
+def make_thread(name: str, work: Callable[[], object]) -> threading.Thread:
+    """Make a thread with the caller's context variables, which cannot keep the process alive."""
+    context = contextvars.copy_context()
+    if sniffio := sys.modules.get("sniffio"):
+        # Otherwise libraries would believe that the new thread runs the caller's loop.
+        context.run(sniffio.current_async_library_cvar.set, None)
+    return threading.Thread(target=context.run, args=(work,), name=f"npipeline {name}", daemon=True)
+
+
+def finish_now(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends. This lets threads use the same code as tasks."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise AssertionError("a thread's coroutine suspended")
+
+
+class Loop:
+    """Runs a run's tasks. They are shielded: the run alone decides when to cancel them."""
+
+    def __init__(self, on_interrupt: Callable[[BaseException], None], is_callers: bool) -> None:
+        self.is_callers = is_callers
+        self.thread: threading.Thread | None = None
+        self._on_interrupt = on_interrupt
+        self._jobs: Channel[Job] = Channel(sys.maxsize)
+        self._lock = threading.Lock()
+
+    def spawn(self, job: Job) -> None:
+        """Start a task, from any thread."""
+        self._jobs.send_nowait(job)
+        with self._lock:
+            if not self.is_callers and self.thread is None:
+                import anyio
+
+                thread = make_thread("loop", partial(anyio.run, self.serve))
+                thread.start()
+                self.thread = thread
+
+    def close(self) -> None:
+        """Let `serve` return once its tasks have."""
+        self._jobs.close()
+
+    def join(self) -> None:
+        """Wait briefly for its thread, which user code may have left work on."""
+        if self.thread:
+            self.thread.join(GRACE)
+
+    async def serve(self) -> None:
+        """Run the jobs until `close`."""
+        import anyio
+
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as tasks:
+
+                async def start_jobs() -> None:
+                    async for job in self._jobs:
+                        tasks.start_soon(job)
+
+                await self.insist(start_jobs)
+
+    async def insist(self, work: Callable[[], Awaitable[object]]) -> None:
+        """See `work` through. Ctrl-C and `Task.cancel` pass any shield; they stop the run."""
+        while True:
+            try:
+                await work()
+                return
+            except GeneratorExit:
+                raise
+            except BaseException as interrupt:
+                self._on_interrupt(interrupt)
+
+    def call(self, coroutine: Coroutine[Any, Any, T], cancel: Latch | None = None) -> T:
+        """Run a coroutine for a thread, which waits. Setting `cancel` interrupts it."""
+        results: list[T] = []
+        errors: list[BaseException] = []
+        done, cancel = Latch(), cancel or Latch()
+
+        async def job() -> None:
+            import anyio
+
+            with anyio.CancelScope(shield=True) as scope:
+                listener = partial(loop_caller(), scope.cancel)
+                cancel.listen(listener)
+                try:
+                    results.append(await coroutine)
+                except BaseException as error:
+                    was_asked = scope.cancel_called and is_cancellation(error)
+                    errors.append(PipelineCancelled() if was_asked else error)
+                finally:
+                    cancel.forget(listener)
+                    done.set()
+
+        try:
+            self.spawn(job)
+        except ChannelClosed:
+            coroutine.close()
+            raise RuntimeError("the run's event loop has ended") from None
+        done.wait()
+        if errors:
+            raise errors.pop()
+        return results[0]
+
+
+def is_cancellation(error: BaseException | None) -> bool:
+    """Say whether it is how asyncio or trio cancels a task."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_cancellation, error.exceptions))
+    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
+    return bool(
+        (asyncio and isinstance(error, asyncio.CancelledError))
+        or (trio and isinstance(error, trio.Cancelled))
+    )

@@ -1,0 +1,76 @@
+"""Decides which exception comes out of a run, and keeps the others as its notes."""
+
+import threading
+from contextlib import suppress
+
+from npipeline.model.context import get_logger
+
+
+class Outcome:
+    """The errors of one run. Any thread may report one."""
+
+    def __init__(self) -> None:
+        self.failure: BaseException | None = None
+        self.tap_errors: list[BaseException] = []
+        self._seen: list[BaseException] = []
+        self._is_final = False
+        # Reentrant, because a signal handler may cancel the run at any point.
+        self._lock = threading.RLock()
+
+    def record(self, error: BaseException, place: str | None = None) -> None:
+        """Keep the first error. But Ctrl-C, an exit or a cancellation must not be swallowed."""
+        with self._lock:
+            if not self._is_new(error, place):
+                return
+            first = self.failure
+            if first is None:
+                self.failure = error
+            elif self._is_final:
+                get_logger().error("an error came after the run had ended", exc_info=error)
+            elif isinstance(first, Exception) and not isinstance(error, Exception):
+                self.failure = error
+                self._mention(first)
+            else:
+                self._mention(error)
+
+    def record_tap(self, error: BaseException, place: str) -> None:
+        """Log and list the error of a tap that the run can do without."""
+        with self._lock:
+            if not self._is_new(error, place):
+                return
+            self.tap_errors.append(error)
+        get_logger().error("a tap failed %s; the run goes on", place, exc_info=error)
+
+    def finalize(self) -> BaseException | None:
+        """Give the exception to raise, if any. Later errors are logged."""
+        with self._lock:
+            self._is_final = True
+            return self.failure
+
+    def _is_new(self, error: BaseException, place: str | None) -> bool:
+        if any(error is seen for seen in self._seen):
+            return False
+        self._seen.append(error)
+        if place is not None and isinstance(error, Exception):
+            add_note(error, place)
+        return True
+
+    def _mention(self, error: BaseException) -> None:
+        assert self.failure is not None
+        if not isinstance(error, Exception):
+            return
+        if isinstance(self.failure, Exception | KeyboardInterrupt):
+            import traceback
+
+            summary = " ".join("".join(traceback.format_exception_only(error)).splitlines())
+            add_note(self.failure, f"also failed: {summary}")
+        else:
+            # Nobody sees the notes of a cancellation or an exit.
+            get_logger().error("an error came while the run was stopping", exc_info=error)
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add a note once, unless the exception is frozen."""
+    if note not in getattr(error, "__notes__", ()):
+        with suppress(AttributeError, TypeError):
+            error.add_note(note)

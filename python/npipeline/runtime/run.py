@@ -1,0 +1,225 @@
+"""One run of a pipeline: its stages, and how it ends."""
+
+import threading
+import time
+from collections import Counter
+
+from npipeline._core import Edge
+from npipeline.graph.operations.base import Operation
+from npipeline.graph.planner import StagePlan
+from npipeline.graph.topology import Connection, Graph, Vertex
+from npipeline.model.cancellation import CancellationToken
+from npipeline.model.colours import Colour
+from npipeline.model.context import PipelineContext, get_logger
+from npipeline.model.errors import PipelineCancelled
+from npipeline.model.kinds import NodeKind
+from npipeline.model.waiting import Latch
+from npipeline.runtime.deadlock import DeadlockWatch
+from npipeline.runtime.loop import Loop
+from npipeline.runtime.member import Member
+from npipeline.runtime.outcome import Outcome
+from npipeline.runtime.queues import Queue, after_batches
+from npipeline.runtime.result import NodeStats, RunResult
+from npipeline.runtime.stage import Stage
+from npipeline.runtime.supervisor import Supervisor
+from npipeline.runtime.task_stage import TaskStage
+from npipeline.runtime.thread_stage import ThreadStage
+
+
+class Run:
+    """Any thread may call it. Failure, cancel and stop go from here straight to each stage.
+
+    Attributes:
+        decided: Set when it is known whether to publish.
+        was_cut_short: A drain ended a bounded source early.
+        failure_was_raised: The caller has had the failure from its stream.
+    """
+
+    def __init__(
+        self, graph: Graph, plans: list[StagePlan], context: PipelineContext, on_callers_loop: bool
+    ) -> None:
+        self.copy = graph.copy
+        self.outcome = Outcome()
+        self.loop = Loop(self.fail, on_callers_loop)
+        self.supervisor = Supervisor(self)
+        self.decided = Latch()
+        self.queues: dict[Edge, Queue] = {}
+        self.was_cut_short = False
+        self.failure_was_raised = False
+        self._was_drained = False
+        self._context = context
+        self._requests = CancellationToken()
+        self._lock = threading.RLock()
+        self._began = time.perf_counter()
+        self._duration = 0.0
+
+        self.stages = [self._make_stage(plan.colour, plan.vertices) for plan in plans]
+        self._planned = tuple(self.stages)
+        self._unsettled = len(plans)
+        if len(plans) > 1:
+            self._make_queues(graph)
+        # Only paths that meet again can wait for each other.
+        has_merge = any(len(stage.inputs) > 1 for stage in self.stages)
+        self.deadlock_watch = DeadlockWatch() if has_merge else None
+
+    def _make_stage(
+        self, colour: Colour | None, vertices: list[Vertex], partition: object = None
+    ) -> Stage:
+        members = [Member.of(each, self._context, self._requests, partition) for each in vertices]
+        return (TaskStage if colour is Colour.ASYNC else ThreadStage)(self, members)
+
+    def _make_queues(self, graph: Graph) -> None:
+        stage_of = {member.vertex: stage for stage in self.stages for member in stage.members}
+        batched = after_batches(graph)
+        for each in graph.connections:
+            if stage_of[each.source] is not stage_of[each.target]:
+                self._join(
+                    each, stage_of[each.source], stage_of[each.target], each.source in batched
+                )
+
+    def _join(self, connection: Connection, sender: Stage, receiver: Stage, batched: bool) -> Edge:
+        edge = Edge(connection.capacity, connection.overflow, batched)
+        queue = self.queues[edge] = Queue(connection, edge, sender, receiver)
+        sender.outputs.append(queue)
+        receiver.inputs.append(queue)
+        return edge
+
+    def start(self, inline: Stage | None = None) -> None:
+        """Start every stage but the one that the caller runs itself."""
+        self.supervisor.watch(inline)
+        for token in (self._context.cancellation, self._requests):
+            token._cancelled.listen(self._cancel)
+            token._drained.listen(self.drain)
+        # Receivers first, so that no queue fills before its reader exists.
+        for stage in reversed(self._planned):
+            if stage is not inline:
+                self._launch(stage)
+
+    def _launch(self, stage: Stage) -> None:
+        try:
+            stage.start()
+        except BaseException as error:
+            self.fail(error)
+            if not isinstance(stage, ThreadStage) or not (stage.thread and stage.thread.ident):
+                stage.let_go(len(stage.members))
+                self.finish(stage)
+
+    def start_feeder(self, owner: Stage, source: Operation, partition: object) -> Edge:
+        """Start a stage that reads one stream of the owner's source, and give its queue."""
+        whole = owner.members[0].vertex
+        vertex = Vertex(source, whole.name)
+        feeder = self._make_stage(source.colour, [vertex], partition)
+        with self._lock:
+            edge = self._join(Connection(vertex, 0, whole), feeder, owner, batched=False)
+            self._unsettled += 1
+            self.stages.append(feeder)
+            owner.feeders.append(feeder)
+        # A request may have passed over the owner just before it had this feeder.
+        if owner.state.halted or self.outcome.failure is not None:
+            self.stop([feeder])
+        if owner.is_draining:
+            feeder.drain()
+        self._launch(feeder)
+        return edge
+
+    def fail(self, error: BaseException, place: str | None = None) -> None:
+        """Record an error, and halt every stage."""
+        self.outcome.record(error, place)
+        stages = self.stages.copy()
+        # All first, so that no stage takes another's stopping for the end of its input.
+        for stage in stages:
+            stage.state.halt()
+        self.decided.set()
+        for stage in stages:
+            stage.wake()
+            if stage.source:
+                stage.source.refuse_more()
+            self.supervisor.expect_progress(stage)
+
+    def _cancel(self) -> None:
+        # Once publishing has begun, it is too late to leave the old output in place.
+        with self._lock:
+            if self.decided.is_set or self.outcome.failure is not None:
+                return
+            cancelled = PipelineCancelled("the run was cancelled")
+            self.outcome.record(cancelled)
+        self.fail(cancelled)
+
+    def stop(self, stages: list[Stage]) -> None:
+        """Halt stages that are no longer needed, and whatever feeds only them."""
+        while stages:
+            stage = stages.pop()
+            if stage.state.halted or stage.is_cleaning:
+                continue
+            stage.state.halt()
+            stage.wake()
+            self.supervisor.expect_progress(stage)
+            stages += stage.let_go(len(stage.members))
+
+    def drain(self, unbounded_only: bool = False) -> None:
+        """End the sources, and let the rest finish."""
+        if not unbounded_only and not self.decided.is_set:
+            self._was_drained = True
+        for stage in self._planned:
+            source = stage.source
+            if source and not stage.is_cleaning and not (unbounded_only and source.bounded):
+                self._was_drained = True
+                stage.drain()
+
+    def settled(self, stage: Stage) -> None:
+        """Note that a stage can no longer fail the run, but by publishing."""
+        with self._lock:
+            if not stage.is_settled:
+                stage.is_settled = True
+                self._unsettled -= 1
+            if self._unsettled == 0:
+                self.decided.set()
+
+    def may_publish(self, sink: Member) -> bool:
+        """Say whether the run has succeeded, with all of its input."""
+        if self.outcome.failure is None and self.was_cut_short:
+            message = "%r publishes nothing: a drain cut a bounded source short"
+            get_logger().warning(message, sink.vertex.name)
+        return self.outcome.failure is None and not self.was_cut_short
+
+    def finish(self, stage: Stage) -> None:
+        """Note that a stage is over, or has been left."""
+        self.settled(stage)
+        stage.finished.set()
+        self.supervisor.notify()
+
+    def ended(self) -> None:
+        """Let go of the caller's token and of queued items. Every stage has finished."""
+        self._duration = time.perf_counter() - self._began
+        self._context.cancellation._cancelled.forget(self._cancel)
+        self._context.cancellation._drained.forget(self.drain)
+        for edge in self.queues:
+            edge.discard()
+        self.loop.close()
+
+    def node_stats(self) -> dict[str, NodeStats]:
+        """Give each node's counts so far."""
+        before: Counter[Vertex] = Counter()
+        beside: Counter[Vertex] = Counter()
+        for queue in list(self.queues.values()):
+            if queue.connection.is_side:
+                beside[queue.connection.source] += queue.edge.dropped
+            else:
+                before[queue.connection.target] += queue.edge.dropped
+        stats: dict[str, NodeStats] = {}
+        for member in (member for stage in self._planned for member in stage.members):
+            vertex, state = member.vertex, member.state
+            kind, dropped = vertex.operation.kind, before[vertex] + beside[vertex]
+            stats[vertex.name] = NodeStats(
+                kind, state.items_in + before[vertex], state.items_out, dropped
+            )
+            if kind is NodeKind.COMPOSITE_OUTPUT:
+                items_in = stats[f"{vertex.composite}/(input)"].items_in
+                stats[vertex.composite] = NodeStats(NodeKind.COMPOSITE, items_in, state.items_out)
+        return stats
+
+    def result(self) -> RunResult:
+        """Give the result of a run that has ended without failure."""
+        stages = [stage.stats() for stage in self._planned]
+        tap_errors = self.outcome.tap_errors
+        return RunResult(self._duration, self.node_stats(), stages, tap_errors, self._was_drained)

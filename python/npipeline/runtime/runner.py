@@ -1,0 +1,111 @@
+"""Running pipelines."""
+
+from typing import TypeVar
+
+from npipeline.graph.handles import Outlet
+from npipeline.graph.operations.base import NodeFactory
+from npipeline.graph.operations.sources import Source
+from npipeline.graph.planner import StagePlan, plan
+from npipeline.model.colours import Colour
+from npipeline.model.context import PipelineContext
+from npipeline.model.errors import abbreviate
+from npipeline.model.waiting import is_loop_running
+from npipeline.runtime.background import BackgroundRun, StreamedRun
+from npipeline.runtime.loop import finish_now
+from npipeline.runtime.preparation import Runnable, prepare, prepare_stream
+from npipeline.runtime.result import RunResult
+from npipeline.runtime.run import Run
+from npipeline.runtime.sessions import task_session
+
+T = TypeVar("T")
+
+
+class PipelineRunner:
+    """Runs a `PipelineDefinition` (a class or an instance), a builder or a `Pipeline`.
+
+    The first failure stops a run. That exception comes out as itself, with a note that names the
+    node and the item's position, counted from 1. Later errors become further notes.
+
+    `node_factory` makes each node that was given as a class, as for dependency injection.
+    """
+
+    def __init__(self, *, node_factory: NodeFactory | None = None) -> None:
+        self._factory = node_factory
+
+    def run(self, pipeline: Runnable, context: PipelineContext | None = None) -> RunResult:
+        """Run to the end, blocking. Async nodes get an event loop on a thread of their own."""
+        context = _checked(context)
+        graph = finish_now(prepare(pipeline, context, self._factory, in_task=False))
+        plans = plan(graph, drainable=context._was_given_token)
+        run = Run(graph, plans, context, on_callers_loop=False)
+        inline = run.stages[0] if _suits_calling_thread(plans, context) else None
+        try:
+            run.start(inline)
+            if inline:
+                finish_now(inline.live())
+            run.supervisor.wait()
+        except BaseException as interrupt:
+            run.fail(interrupt)
+            if inline:
+                run.finish(inline)
+            run.supervisor.wait()
+        run.supervisor.conclude()
+        return run.result()
+
+    async def run_async(
+        self, pipeline: Runnable, context: PipelineContext | None = None
+    ) -> RunResult:
+        """Run to the end. Async nodes run on the caller's asyncio or trio loop, others on threads.
+
+        Cancelling the caller stops the run, and waits for its clean-up.
+        """
+        context = _checked(context)
+        graph = await prepare(pipeline, context, self._factory, in_task=True)
+        plans = plan(graph, drainable=context._was_given_token)
+        run = Run(graph, plans, context, on_callers_loop=True)
+        async with task_session(run):
+            await run.supervisor.done.wait_async()
+        return run.result()
+
+    def start(self, pipeline: Runnable, context: PipelineContext | None = None) -> BackgroundRun:
+        """Run in the background of a `with` or `async with` block."""
+        context = _checked(context)
+
+        async def make_run(in_task: bool) -> Run:
+            graph = await prepare(pipeline, context, self._factory, in_task)
+            return Run(graph, plan(graph, drainable=True), context, in_task)
+
+        return BackgroundRun(make_run)
+
+    def stream(self, outlet: Outlet[T], context: PipelineContext | None = None) -> StreamedRun[T]:
+        """Run the outlet's graph with a `with` or `async with` block as that outlet's sink."""
+        if not isinstance(outlet, Outlet):
+            raise TypeError(f"stream(): expected an outlet, got {abbreviate(outlet)}")
+        context = _checked(context)
+
+        async def make_run(in_task: bool) -> Run:
+            graph = prepare_stream(outlet, Colour.ASYNC if in_task else Colour.SYNC, self._factory)
+            plans = plan(graph)
+            if not _suits_calling_thread(plans, context):
+                plans = plan(graph, drainable=context._was_given_token, caller_alone=True)
+            return Run(graph, plans, context, in_task)
+
+        return StreamedRun(make_run)
+
+
+def _checked(context: PipelineContext | None) -> PipelineContext:
+    if context is not None and not isinstance(context, PipelineContext):
+        raise TypeError(f"expected a PipelineContext, got {abbreviate(context)}")
+    return context or PipelineContext()
+
+
+def _suits_calling_thread(plans: list[StagePlan], context: PipelineContext) -> bool:
+    """The caller's thread cannot be left behind, so no other may have a reason to stop it."""
+    head = plans[0].head
+    return (
+        len(plans) == 1
+        and plans[0].colour is not Colour.ASYNC
+        and not (isinstance(head, Source) and head.reads_together)
+        and not context._was_given_token
+        and not is_loop_running()
+    )

@@ -1,0 +1,131 @@
+"""Opens what users' hooks yield, when the core asks for its next stream.
+
+Each `next` gives an iterator, an async iterator, a list of edges, or `None` at the end.
+"""
+
+import inspect
+from collections import deque
+from collections.abc import AsyncIterable, Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from npipeline._core import ChannelBase, Driver, Edge, NodeState, TaskDriver
+from npipeline.graph.operations.sources import Source
+from npipeline.model.colours import Colour
+from npipeline.model.context import PipelineContext
+from npipeline.model.errors import abbreviate
+from npipeline.model.stream import DataStream, is_async_only
+
+if TYPE_CHECKING:
+    from npipeline.runtime.stage import Stage
+
+
+class SourceOpener:
+    """Opens a source's partitions in turn, or starts a feeder stage for each."""
+
+    def __init__(self, stage: "Stage", source: Source, partitions: Iterable[Any]) -> None:
+        self._stage = stage
+        self._source = source
+        self._partitions = deque(partitions)
+        self._member = stage.members[0]
+        self._is_together = source.reads_together and len(self._partitions) > 0
+        self.count = 1 if self._is_together else len(self._partitions)
+
+    @classmethod
+    async def of(cls, stage: "Stage", source: Source) -> "SourceOpener":
+        """Ask the source for its partitions."""
+        partitions = source.partitions()
+        if inspect.iscoroutine(partitions):
+            partitions = await stage.settle(partitions, stage.members[0])
+        return cls(stage, source, partitions)
+
+    async def next(self) -> object:
+        """Close the last stream, and give the next."""
+        stage, source, name = self._stage, self._source, self._member.vertex.name
+        await stage.close_now(name)
+        if not self._partitions:
+            source.exhausted()
+            return None
+        if self._is_together:
+            partitions, self._partitions = self._partitions, deque()
+            return [
+                self._feed(_Part(source, source.colour, source.open), each) for each in partitions
+            ]
+        partition = self._partitions.popleft()
+        context = self._member.context
+        if partition is not None:
+            context = context._for_node(context.node_name, context.cancellation, partition)
+        stream = await stage.result_of(source.open(context), "open_stream")
+        if is_async_only(stream) and stage.driver_class is not TaskDriver:
+            return [self._feed(_Part(source, Colour.ASYNC, lambda _: stream), partition)]
+        return _iterate(stage, name, stream, source.owns(stream))
+
+    def _feed(self, part: "_Part", partition: object) -> Edge:
+        return self._stage.run.start_feeder(self._stage, part, partition)
+
+
+class _Part(Source):
+    """One stream of a source, as the source of a feeder stage."""
+
+    def __init__(
+        self, whole: Source, colour: Colour | None, open_: Callable[[PipelineContext], Any]
+    ) -> None:
+        self._whole = whole
+        self._colour = colour
+        self._open = open_
+
+    @property
+    def colour(self) -> Colour | None:
+        return self._colour
+
+    @property
+    def bounded(self) -> bool:
+        return self._whole.bounded
+
+    def open(self, context: PipelineContext) -> Any:
+        return self._open(context)
+
+
+class GeneratorOpener:
+    """Opens a stream transform's or merge's one generator, and stops its inputs when it ends."""
+
+    def __init__(
+        self, stage: "Stage", node: NodeState, hook: Callable[[], object], readers: list[Driver]
+    ) -> None:
+        self._stage = stage
+        self._node = node
+        self._hook: Callable[[], object] | None = hook
+        self._readers = readers
+
+    async def next(self) -> object:
+        """Give the generator the first time."""
+        stage, hook, self._hook = self._stage, self._hook, None
+        if hook is None:
+            if not all(reader.ended for reader in self._readers):
+                stage.stopped_reading(self._node)
+            return None
+        stream = await stage.result_of(hook(), "its hook")
+        if is_async_only(stream) and stage.driver_class is not TaskDriver:
+            raise TypeError("its hook is a plain `def` but gave an async iterable: make it async")
+        return _iterate(stage, self._node.name, stream, is_owned=True)
+
+
+def _iterate(stage: "Stage", name: str, stream: Any, is_owned: bool) -> object:
+    in_task = stage.driver_class is TaskDriver and not isinstance(stream, DataStream)
+    if is_async_only(stream) or (in_task and isinstance(stream, AsyncIterable)):
+        iterator = aiter(stream)
+    elif isinstance(stream, Iterable) or hasattr(stream, "__getitem__"):
+        iterator = iter(stream)
+    else:
+        raise TypeError(
+            f"its hook must yield items or return an iterable, not {abbreviate(stream)}"
+        )
+    # A hook that returns its own input, or a public channel, has opened nothing.
+    if isinstance(iterator, Driver | ChannelBase):
+        return iterator
+    if is_owned or (iterator is not stream and _is_generator(iterator)):
+        stage.close_later(name, iterator)
+    return iterator
+
+
+def _is_generator(iterator: object) -> bool:
+    return inspect.isgenerator(iterator) or inspect.isasyncgen(iterator)

@@ -1,0 +1,159 @@
+"""Waits for a run's stages, and leaves those that are stuck in user code."""
+
+import atexit
+import os
+import sys
+import time
+import warnings
+from typing import TYPE_CHECKING
+
+from npipeline._core import Signal
+from npipeline.graph.planner import may_block_forever
+from npipeline.model.errors import PipelineCancelled
+from npipeline.model.waiting import Latch, block, suspend
+from npipeline.runtime.loop import GRACE
+from npipeline.runtime.stage import Stage
+from npipeline.runtime.thread_stage import ThreadStage
+
+if TYPE_CHECKING:
+    from npipeline.runtime.run import Run
+
+_active: set["Supervisor"] = set()
+
+
+class Supervisor:
+    """Sleeps until a stage finishes or a grace period ends. One thread or task runs it.
+
+    Attributes:
+        done: Set once every stage has finished or been left.
+    """
+
+    def __init__(self, run: "Run") -> None:
+        self.done = Latch()
+        self._run = run
+        self._signal = Signal()
+        self._inline: Stage | None = None
+        self._left: list[Stage] = []
+        self._warnings: list[str] = []
+
+    def watch(self, inline: Stage | None) -> None:
+        """Begin. The caller runs the `inline` stage, which therefore cannot be left."""
+        self._inline = inline
+        _active.add(self)
+
+    def notify(self) -> None:
+        """Look at the stages again."""
+        self._signal.notify()
+
+    def expect_progress(self, stage: Stage) -> None:
+        """Start the grace period of a stage that was told to stop."""
+        can_be_left = isinstance(stage, ThreadStage) or not self._run.loop.is_callers
+        if can_be_left and stage is not self._inline and stage.deadline is None:
+            stage.deadline = time.monotonic() + GRACE
+            self.notify()
+
+    def wait(self) -> None:
+        """Block until the run is over."""
+        while (timeout := self._review()) != 0:
+            block(self._signal, timeout)
+        self._end()
+
+    async def wait_async(self) -> None:
+        """Suspend until the run is over."""
+        while (timeout := self._review()) != 0:
+            await suspend(self._signal, timeout)
+        self._end()
+
+    def conclude(self, raised: BaseException | None = None) -> None:
+        """In the caller: warn of what was left, and raise the failure unless it is `raised`."""
+        failure = self._run.outcome.finalize()
+        try:
+            while self._warnings:
+                warnings.warn(self._warnings.pop(0), RuntimeWarning, stacklevel=3)
+        finally:
+            if failure is not None and failure is not raised and not self._run.failure_was_raised:
+                raise failure
+
+    def _review(self) -> float | None:
+        """Give how long to sleep, which is 0 when the run is over."""
+        self._signal.clear()
+        now = time.monotonic()
+        running = [stage for stage in self._run.stages.copy() if not stage.finished.is_set]
+        for stage in running:
+            if stage.deadline is not None and stage.deadline <= now:
+                self._check(stage, now)
+        # A feeder may have been started since; its owner is still listed, and will notify.
+        if not running:
+            return 0
+        deadlines = [stage.deadline for stage in running if stage.deadline is not None]
+        return max(min(deadlines) - now, 0.001) if deadlines else None
+
+    def _check(self, stage: Stage, now: float) -> None:
+        stage.deadline = None
+        if not all(feeder.finished.is_set for feeder in stage.feeders):
+            stage.deadline = now + GRACE
+        elif self._run.outcome.failure is not None or (
+            stage.state.halted and not stage.is_cleaning
+        ):
+            self._leave(stage)
+        elif _is_stuck_in_drained_source(stage):
+            stage.state.halt()
+            for queue in stage.outputs:
+                queue.edge.end()
+            self._leave(stage)
+
+    def _leave(self, stage: Stage) -> None:
+        if stage.finished.is_set:
+            return
+        thread = stage.thread if isinstance(stage, ThreadStage) else self._run.loop.thread
+        frame = sys._current_frames().get(thread.ident) if thread and thread.ident else None
+        place = f" at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+        self._warnings.append(
+            f"the stage of {', '.join(map(repr, stage.names))} did not stop within {GRACE:g} s "
+            f"and was left running{place}. Code that waits should watch context.cancellation"
+        )
+        self._left.append(stage)
+        for queue in stage.outputs:
+            if stage in queue.receiver.feeders and queue.receiver.deadline is not None:
+                queue.receiver.deadline = time.monotonic() + GRACE
+        self._run.finish(stage)
+
+    def _end(self) -> None:
+        run = self._run
+        run.ended()
+        for stage in run.stages:
+            if isinstance(stage, ThreadStage) and stage not in self._left:
+                stage.join()
+        if all(isinstance(stage, ThreadStage) for stage in self._left):
+            run.loop.join()
+        _active.discard(self)
+        self.done.set()
+
+
+def _is_stuck_in_drained_source(stage: Stage) -> bool:
+    """Leaving it loses nothing if no item is in its hands and no node waits for the end."""
+    source, *others = stage.members
+    return (
+        stage.is_draining
+        and source.state.producing
+        and may_block_forever(source.operation)
+        and not any(member.operation.needs_end for member in others)
+    )
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Give runs that were never stopped the chance to clean up."""
+    supervisors = list(_active)
+    for supervisor in supervisors:
+        supervisor._run.fail(PipelineCancelled("the interpreter is exiting"))
+    deadline = time.monotonic() + GRACE
+    for supervisor in supervisors:
+        for stage in supervisor._run.stages.copy():
+            if stage.deadline is not None:
+                stage.finished.wait(deadline - time.monotonic())
+
+
+if hasattr(os, "register_at_fork"):
+    # A child has none of the parent's threads.
+    os.register_at_fork(after_in_child=_active.clear)

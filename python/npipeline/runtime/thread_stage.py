@@ -1,0 +1,63 @@
+"""A stage of `def` nodes."""
+
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from npipeline._core import Edge, Signal, ThreadDriver
+from npipeline.model.waiting import Latch, block
+from npipeline.runtime.loop import GRACE, finish_now, make_thread
+from npipeline.runtime.member import Member
+from npipeline.runtime.stage import Stage
+
+
+class ThreadStage(Stage):
+    """Runs on one thread: its own, or the caller's."""
+
+    driver_class = ThreadDriver
+    thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """Run on a new thread."""
+        self.thread = make_thread(self.names[0], lambda: finish_now(self.live()))
+        self.thread.start()
+
+    def join(self) -> None:
+        """Wait for the last moments of a finished stage's thread."""
+        if self.thread and self.thread.is_alive():
+            self.thread.join(GRACE)
+
+    async def settle(self, coroutine: Coroutine[Any, Any, Any], member: Member | None) -> Any:
+        """Run it on the run's event loop, and wait."""
+        return self.run.loop.call(coroutine, member.token._cancelled if member else None)
+
+    async def pause(self, latch: Latch) -> None:
+        """Block."""
+        latch.wait()
+
+    async def exhaust(self, driver: Any) -> None:
+        """Pull it to its end."""
+        next(driver, None)
+
+    def as_hook(self, step: Callable[[], Coroutine[Any, Any, Any]]) -> Callable[[], Any]:
+        """Give a plain function."""
+        return lambda: finish_now(step())
+
+    def is_here(self) -> bool:
+        """Compare threads."""
+        return self.thread is threading.current_thread()
+
+    def breathe(self) -> None:
+        """Do nothing. Entering Python code is what runs signal handlers and hands over the GIL."""
+
+    def wait(
+        self, signal: Signal, timeout: float | None, edges: list[Edge], is_sending: bool
+    ) -> None:
+        """Sleep for a driver."""
+        began = time.perf_counter()
+        wait, timeout = self.begin_wait(signal, timeout, edges, is_sending)
+        try:
+            block(signal, timeout)
+        finally:
+            self.end_wait(wait, is_sending, began)

@@ -1,0 +1,289 @@
+//! Every way of running Python code from Rust.
+//!
+//! Before 3.14, CPython ends a daemon thread that wants the GIL at shutdown with `pthread_exit`,
+//! and that aborts the process when it unwinds into Rust. A stage left stuck in user code is
+//! such a thread. So calls go through `C-unwind` pointers, under a guard that parks it instead.
+
+use std::hint::black_box;
+use std::mem::transmute;
+use std::ptr::null_mut;
+
+use pyo3::exceptions::{PyStopIteration, PyTypeError};
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+use pyo3::{ffi, intern};
+
+use crate::object::{Object, Traversal, visit_all};
+
+type Pointer = *mut ffi::PyObject;
+type Vectorcall = unsafe extern "C-unwind" fn(Pointer, *const Pointer, usize, Pointer) -> Pointer;
+type Unary = unsafe extern "C-unwind" fn(Pointer) -> Pointer;
+type Send = unsafe extern "C-unwind" fn(Pointer, Pointer, *mut Pointer) -> ffi::PySendResult;
+
+struct ParkOnUnwind;
+
+impl Drop for ParkOnUnwind {
+    fn drop(&mut self) {
+        loop {
+            std::thread::park();
+        }
+    }
+}
+
+#[inline(always)]
+fn guarded<R>(call: impl FnOnce() -> R) -> R {
+    let guard = ParkOnUnwind;
+    let result = call();
+    std::mem::forget(guard);
+    result
+}
+
+/// An exception is set on the thread. It must be fetched before anything else is called.
+pub struct Raised;
+
+impl From<Raised> for PyErr {
+    #[cold]
+    fn from(_: Raised) -> Self {
+        // SAFETY: only a call made while attached gives a `Raised`.
+        Self::fetch(unsafe { Python::assume_attached() })
+    }
+}
+
+/// # Safety
+/// `pointer` is an owned reference, or null with an exception set.
+#[inline(always)]
+pub unsafe fn owned(pointer: Pointer) -> Result<Object, Raised> {
+    // SAFETY: passed on to the caller.
+    unsafe { Object::from_owned(pointer) }.ok_or(Raised)
+}
+
+/// `black_box` keeps the optimiser from finding the declaration that says it never unwinds.
+fn any_vectorcall() -> Vectorcall {
+    // SAFETY: the signatures differ only in allowing an unwind.
+    black_box(unsafe { transmute::<ffi::vectorcallfunc, Vectorcall>(ffi::PyObject_Vectorcall) })
+}
+
+/// Calls anything with positional arguments.
+pub fn call(function: &Object, arguments: &[Object]) -> Result<Object, Raised> {
+    let (vectorcall, first) = (any_vectorcall(), arguments.as_ptr().cast());
+    // SAFETY: an `Object` is a transparent pointer, and all stay alive through the call.
+    unsafe {
+        owned(guarded(|| {
+            vectorcall(function.as_ptr(), first, arguments.len(), null_mut())
+        }))
+    }
+}
+
+pub fn call_method<'py>(
+    receiver: &Bound<'py, PyAny>,
+    name: &Bound<'py, PyString>,
+    arguments: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error: Into<PyErr>>,
+) -> PyResult<Object> {
+    let arguments = arguments.into_pyobject(receiver.py()).map_err(Into::into)?;
+    let arguments: Vec<Object> = arguments.iter().map(Into::into).collect();
+    Ok(call(&receiver.getattr(name)?.into(), &arguments)?)
+}
+
+/// A user's function of one item, with all that is the same for each call worked out once.
+pub struct Function {
+    callable: Object,
+    vectorcall: Vectorcall,
+    /// The `self` of a bound method, passed directly to save a hop.
+    receiver: Option<Object>,
+    /// A last argument, after the item.
+    context: Option<Object>,
+    count: usize,
+}
+
+impl Function {
+    pub fn new(function: Object, context: Option<Object>) -> PyResult<Self> {
+        let (mut callable, mut receiver) = (function.clone(), None);
+        let py = function.py();
+        let method_type = py
+            .import(intern!(py, "types"))?
+            .getattr(intern!(py, "MethodType"))?;
+        if function.bind().is_exact_instance(&method_type) {
+            callable = function.bind().getattr(intern!(py, "__func__"))?.into();
+            receiver = Some(function.bind().getattr(intern!(py, "__self__"))?.into());
+        }
+        let mut vectorcall = any_vectorcall();
+        if callable.class() == &raw mut ffi::PyFunction_Type {
+            // SAFETY: the object is alive, and a plain function's entry point stays valid.
+            if let Some(direct) = unsafe { ffi::PyVectorcall_Function(callable.as_ptr()) } {
+                // SAFETY: the signatures differ only in allowing an unwind.
+                vectorcall = unsafe { transmute::<ffi::vectorcallfunc, Vectorcall>(direct) };
+            }
+        }
+        Ok(Self {
+            count: 1 + usize::from(receiver.is_some()) + usize::from(context.is_some()),
+            callable,
+            vectorcall,
+            receiver,
+            context,
+        })
+    }
+
+    #[inline(always)]
+    pub fn call(&self, item: &Object) -> Result<Object, Raised> {
+        let pointer = |slot: &Option<Object>| slot.as_ref().map_or(null_mut(), Object::as_ptr);
+        let arguments = [
+            pointer(&self.receiver),
+            item.as_ptr(),
+            pointer(&self.context),
+        ];
+        let first = arguments[usize::from(self.receiver.is_none())..].as_ptr();
+        let (vectorcall, callable) = (self.vectorcall, self.callable.as_ptr());
+        // SAFETY: the `count` arguments from `first` are live objects.
+        unsafe {
+            owned(guarded(|| {
+                vectorcall(callable, first, self.count, null_mut())
+            }))
+        }
+    }
+
+    pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        self.callable.visit(visit)?;
+        visit_all(self.receiver.iter().chain(&self.context), visit)
+    }
+}
+
+#[inline(always)]
+pub fn is_true(value: &Object) -> Result<bool, Raised> {
+    // SAFETY: the object is alive.
+    unsafe {
+        if value.as_ptr() == ffi::Py_True() {
+            return Ok(true);
+        }
+        if value.as_ptr() == ffi::Py_False() {
+            return Ok(false);
+        }
+        match ffi::PyObject_IsTrue(value.as_ptr()) {
+            -1 => Err(Raised),
+            truth => Ok(truth == 1),
+        }
+    }
+}
+
+/// # Safety
+/// `slot` is a slot of the object's own type.
+#[inline(always)]
+unsafe fn call_slot(slot: ffi::unaryfunc, object: &Object) -> Option<Object> {
+    // SAFETY: the signatures differ only in allowing an unwind, and a slot returns a new reference.
+    unsafe {
+        let slot = transmute::<ffi::unaryfunc, Unary>(slot);
+        Object::from_owned(guarded(|| slot(object.as_ptr())))
+    }
+}
+
+/// Advances an iterator. After `None`, [`iteration_error`] tells the end from a failure.
+#[inline(always)]
+pub fn next(iterator: &Object) -> Option<Object> {
+    // SAFETY: the slot is read from the object's type.
+    unsafe { call_slot((*iterator.class()).tp_iternext?, iterator) }
+}
+
+pub fn iteration_error(py: Python<'_>) -> Option<PyErr> {
+    PyErr::take(py).filter(|error| !error.is_instance_of::<PyStopIteration>(py))
+}
+
+#[inline(always)]
+fn async_slots(object: &Object) -> Option<&ffi::PyAsyncMethods> {
+    // SAFETY: the type outlives its instance, and the table is null or valid.
+    unsafe { (*object.class()).tp_as_async.as_ref() }
+}
+
+#[inline(always)]
+pub fn is_async_iterable(object: &Object) -> bool {
+    async_slots(object).is_some_and(|slots| slots.am_aiter.is_some())
+}
+
+#[inline(always)]
+pub fn is_async_iterator(object: &Object) -> bool {
+    async_slots(object).is_some_and(|slots| slots.am_anext.is_some())
+}
+
+pub fn is_iterable(object: &Object) -> bool {
+    // SAFETY: the type outlives its instance.
+    unsafe { (*object.class()).tp_iter.is_some() }
+}
+
+/// Starts iterating, by the async protocol if `is_async`.
+pub fn iterate(iterable: &Object, is_async: bool) -> Result<Object, Raised> {
+    let start: ffi::unaryfunc = if is_async {
+        ffi::PyObject_GetAIter
+    } else {
+        ffi::PyObject_GetIter
+    };
+    // SAFETY: both functions take any object, as a slot does.
+    unsafe { call_slot(black_box(start), iterable) }.ok_or(Raised)
+}
+
+/// Calls `__anext__`, and gives what to [`send`] to.
+#[inline(always)]
+pub fn anext(iterator: &Object) -> Result<Object, Raised> {
+    let Some(slot) = async_slots(iterator).and_then(|slots| slots.am_anext) else {
+        return Err(refuse(iterator, "is not an async iterator"));
+    };
+    // SAFETY: the slot is read from the object's type.
+    start_awaiting(unsafe { call_slot(slot, iterator) }.ok_or(Raised)?)
+}
+
+/// Does what `await` does first, and gives what to [`send`] to.
+#[inline(always)]
+pub fn start_awaiting(awaitable: Object) -> Result<Object, Raised> {
+    if awaitable.is_coroutine() {
+        return Ok(awaitable);
+    }
+    match async_slots(&awaitable).and_then(|slots| slots.am_await) {
+        // SAFETY: the slot is read from the object's type.
+        Some(slot) => unsafe { call_slot(slot, &awaitable) }.ok_or(Raised),
+        None => Err(refuse(&awaitable, "cannot be awaited")),
+    }
+}
+
+#[cold]
+fn refuse(object: &Object, complaint: &str) -> Raised {
+    PyTypeError::new_err(format!("{} {complaint}", object.bind().get_type())).restore(object.py());
+    Raised
+}
+
+pub enum Sent {
+    Returned(Object),
+    /// The coroutine is suspended, and this is for the event loop.
+    Yielded(Object),
+}
+
+/// Runs a coroutine until it returns or really suspends.
+#[inline(always)]
+pub fn send(coroutine: &Object, value: Option<&Object>) -> Result<Sent, Raised> {
+    let own = async_slots(coroutine).and_then(|slots| slots.am_send);
+    let slot = own.unwrap_or_else(|| black_box(ffi::PyIter_Send));
+    let mut result = null_mut();
+    // SAFETY: the signatures differ only in allowing an unwind. The objects are alive, and
+    // `result` is an owned reference unless there is an error.
+    unsafe {
+        let slot = transmute::<ffi::sendfunc, Send>(slot);
+        let value = value.map_or(ffi::Py_None(), Object::as_ptr);
+        match guarded(|| slot(coroutine.as_ptr(), value, &raw mut result)) {
+            ffi::PySendResult::PYGEN_RETURN => owned(result).map(Sent::Returned),
+            ffi::PySendResult::PYGEN_NEXT => owned(result).map(Sent::Yielded),
+            ffi::PySendResult::PYGEN_ERROR => Err(Raised),
+        }
+    }
+}
+
+/// Raises `error` inside a suspended coroutine.
+pub fn throw(coroutine: &Object, error: Object) -> PyResult<Sent> {
+    let py = coroutine.py();
+    if !coroutine.bind().hasattr(intern!(py, "throw"))? {
+        return Err(error.into_error(py));
+    }
+    match call_method(&coroutine.bind(), intern!(py, "throw"), (error,)) {
+        Ok(yielded) => Ok(Sent::Yielded(yielded)),
+        Err(stop) if stop.is_instance_of::<PyStopIteration>(py) => Ok(Sent::Returned(
+            stop.value(py).getattr(intern!(py, "value"))?.into(),
+        )),
+        Err(error) => Err(error),
+    }
+}

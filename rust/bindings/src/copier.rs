@@ -1,0 +1,176 @@
+//! Gives each branch its own copy of a mutable record.
+
+use hashbrown::HashMap;
+use pyo3::exceptions::PyAttributeError;
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{ffi, intern};
+
+use crate::call::{Function, call, owned};
+use crate::object::{Object, Traversal, visit_all};
+use crate::records::{blank_instance, set_field};
+
+/// Lists and tuples are searched for records this deep. The bound also ends a list that holds itself.
+const NESTING: u8 = 4;
+
+/// How to copy instances of one type.
+enum Plan {
+    Share,
+    Call(Object),
+    /// Copy these slots, and the `__dict__` if there is one.
+    Fields {
+        slots: Vec<Object>,
+        has_dict: bool,
+    },
+}
+
+pub enum Copier {
+    Custom(Function),
+    Records(RecordCopier),
+}
+
+impl Copier {
+    #[inline(always)]
+    pub fn copy(&mut self, item: &Object) -> PyResult<Object> {
+        match self {
+            Self::Custom(function) => Ok(function.call(item)?),
+            Self::Records(copier) => {
+                Ok(copier.copy(item, NESTING)?.unwrap_or_else(|| item.clone()))
+            }
+        }
+    }
+
+    pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        let copier = match self {
+            Self::Custom(function) => return function.visit(visit),
+            Self::Records(copier) => copier,
+        };
+        copier.planner.visit(visit)?;
+        copier.plans.values().try_for_each(|(class, plan)| {
+            class.visit(visit)?;
+            match plan {
+                Plan::Share => Ok(()),
+                Plan::Call(function) => function.visit(visit),
+                Plan::Fields { slots, .. } => visit_all(slots, visit),
+            }
+        })
+    }
+}
+
+pub struct RecordCopier {
+    /// Python's `how_to_copy`, asked once for each type.
+    planner: Object,
+    /// By the type's address. The entry keeps the type alive, so the address is not reused.
+    plans: HashMap<usize, (Object, Plan)>,
+    last_shared: usize,
+}
+
+impl RecordCopier {
+    pub fn new(planner: Object) -> Self {
+        Self {
+            planner,
+            plans: HashMap::new(),
+            last_shared: 0,
+        }
+    }
+
+    /// Gives `None` for an item that can be shared.
+    #[inline(always)]
+    fn copy(&mut self, item: &Object, nesting: u8) -> PyResult<Option<Object>> {
+        if item.class().addr() == self.last_shared {
+            return Ok(None);
+        }
+        self.copy_by_type(item, nesting)
+    }
+
+    fn copy_by_type(&mut self, item: &Object, nesting: u8) -> PyResult<Option<Object>> {
+        let (py, bound) = (item.py(), item.bind());
+        if let Ok(dict) = bound.cast_exact::<PyDict>() {
+            return Ok(Some(dict.copy()?.into()));
+        }
+        if let Ok(list) = bound.cast_exact::<PyList>() {
+            let copy = list.get_slice(0, list.len());
+            self.copy_elements(copy.iter(), nesting, |index, element| {
+                copy.set_item(index, element)
+            })?;
+            return Ok(Some(copy.into()));
+        }
+        if let Ok(tuple) = bound.cast_exact::<PyTuple>() {
+            let mut copy = None;
+            self.copy_elements(tuple.iter(), nesting, |index, element| {
+                copy.get_or_insert_with(|| tuple.to_list())
+                    .set_item(index, element)
+            })?;
+            return Ok(copy.map(|elements| elements.to_tuple().into()));
+        }
+
+        let address = item.class().addr();
+        if !self.plans.contains_key(&address) {
+            let class = Object::from(bound.get_type());
+            let answer = call(&self.planner, std::slice::from_ref(&class))?.into_bound(py);
+            let plan = if answer.is_none() {
+                Plan::Share
+            } else if answer.is_callable() {
+                Plan::Call(answer.into())
+            } else {
+                let (slots, has_dict) = answer.extract()?;
+                Plan::Fields { slots, has_dict }
+            };
+            self.plans.insert(address, (class, plan));
+        }
+        match &self.plans[&address] {
+            (_, Plan::Share) => {
+                self.last_shared = address;
+                Ok(None)
+            }
+            (_, Plan::Call(function)) => Ok(Some(call(function, std::slice::from_ref(item))?)),
+            (class, Plan::Fields { slots, has_dict }) => {
+                copy_fields(item, class, slots, *has_dict).map(Some)
+            }
+        }
+    }
+
+    fn copy_elements<'py>(
+        &mut self,
+        elements: impl Iterator<Item = Bound<'py, PyAny>>,
+        nesting: u8,
+        mut replace: impl FnMut(usize, Object) -> PyResult<()>,
+    ) -> PyResult<()> {
+        let Some(nesting) = nesting.checked_sub(1) else {
+            return Ok(());
+        };
+        for (index, element) in elements.enumerate() {
+            if let Some(copy) = self.copy(&element.into(), nesting)? {
+                replace(index, copy)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn copy_fields(
+    item: &Object,
+    class: &Object,
+    slots: &[Object],
+    has_dict: bool,
+) -> PyResult<Object> {
+    let py = item.py();
+    let copy = blank_instance(class)?;
+    for name in slots {
+        // SAFETY: both objects are alive, and the result is a new reference or an error.
+        match unsafe { owned(ffi::PyObject_GenericGetAttr(item.as_ptr(), name.as_ptr())) }
+            .map_err(PyErr::from)
+        {
+            Ok(value) => set_field(&copy, name, &value)?,
+            Err(unset) if unset.is_instance_of::<PyAttributeError>(py) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    if has_dict {
+        let name = intern!(py, "__dict__");
+        let fields = item.bind().getattr(name)?.cast_into::<PyDict>()?.copy()?;
+        set_field(&copy, &name.clone().into(), &fields.into())?;
+    }
+    Ok(copy)
+}

@@ -1,0 +1,109 @@
+//! The queue between two stages.
+
+use npipeline_core::capacity::Capacity;
+use npipeline_core::channel::{Channel, Overflow};
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+
+use crate::object::{Object, Traversal};
+
+/// In an adaptive queue, text and bytes weigh one more for each 16 KiB, so that at its limit it
+/// holds 64 MiB of them, even when a quick receiver suddenly stalls.
+const BYTES_PER_WEIGHT: usize = 16 * 1024;
+
+/// A queue with one sending stage and one receiving stage.
+#[pyclass(frozen, module = "npipeline._core")]
+pub struct Edge {
+    pub channel: Channel<Object>,
+    is_adaptive: bool,
+    carries_batches: bool,
+}
+
+impl Edge {
+    #[inline(always)]
+    pub fn weigh(&self, item: &Object) -> u32 {
+        let (class, pointer) = (item.class(), item.as_ptr());
+        // SAFETY: each size is read from an object of the type that was just checked.
+        let weight = unsafe {
+            if class == &raw mut ffi::PyList_Type && self.carries_batches {
+                ffi::PyList_GET_SIZE(pointer).max(1) as usize
+            } else if class == &raw mut ffi::PyUnicode_Type && self.is_adaptive {
+                1 + ffi::PyUnicode_GetLength(pointer) as usize / BYTES_PER_WEIGHT
+            } else if self.is_adaptive
+                && (class == &raw mut ffi::PyBytes_Type || class == &raw mut ffi::PyByteArray_Type)
+            {
+                1 + ffi::Py_SIZE(pointer) as usize / BYTES_PER_WEIGHT
+            } else {
+                1
+            }
+        };
+        weight.try_into().unwrap_or(u32::MAX)
+    }
+}
+
+#[pymethods]
+impl Edge {
+    #[new]
+    fn new(capacity: Option<usize>, overflow: &str, carries_batches: bool) -> PyResult<Self> {
+        let overflow = match overflow {
+            "block" => Overflow::Block,
+            "drop_oldest" => Overflow::DropOldest,
+            "drop_newest" => Overflow::DropNewest,
+            other => return Err(PyValueError::new_err(format!("no overflow {other:?}"))),
+        };
+        Ok(Self {
+            channel: Channel::new(
+                capacity.map_or_else(Capacity::adaptive, Capacity::fixed),
+                overflow,
+            ),
+            is_adaptive: capacity.is_none(),
+            carries_batches,
+        })
+    }
+
+    /// Ends the stream after what is queued.
+    fn end(&self) {
+        self.channel.close();
+    }
+
+    /// Drops what is queued and refuses more: the receiver has gone.
+    fn discard(&self) {
+        self.channel.discard();
+    }
+
+    /// Doubles an adaptive capacity. Returns `False` if it is fixed or at its limit.
+    fn widen(&self) -> bool {
+        self.channel.widen()
+    }
+
+    #[getter]
+    fn capacity(&self) -> usize {
+        self.channel.capacity()
+    }
+
+    #[getter]
+    fn dropped(&self) -> u64 {
+        self.channel.dropped()
+    }
+
+    // No thread is in the channel's lock when the collector runs: it never covers Python code.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {
+        self.channel.visit(|item| item.visit(visit))
+    }
+
+    fn __clear__(&self) {
+        self.channel.discard();
+    }
+}
+
+/// An edge as the core's `Inputs` holds it.
+pub struct EdgeHandle(pub Py<Edge>);
+
+impl AsRef<Channel<Object>> for EdgeHandle {
+    #[inline(always)]
+    fn as_ref(&self) -> &Channel<Object> {
+        &self.0.get().channel
+    }
+}

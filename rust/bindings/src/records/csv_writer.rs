@@ -1,0 +1,97 @@
+//! Writes rows as CSV text.
+
+use std::io::Write;
+
+use npipeline_core::csv::{write_cell, write_quoted};
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyString, PyTuple};
+
+use crate::call::call;
+use crate::object::{Object, Traversal};
+
+/// Gathers rows as UTF-8. `None`, `str`, `int` and `float` are written here, and `to_text`
+/// spells any other value.
+#[pyclass(module = "npipeline._core")]
+pub struct CsvWriter {
+    delimiter: u8,
+    to_text: Object,
+    output: Vec<u8>,
+}
+
+impl CsvWriter {
+    fn write_value(&mut self, value: Bound<'_, PyAny>) -> PyResult<()> {
+        if value.is_none() {
+            return Ok(());
+        }
+        if value.is_exact_instance_of::<PyInt>()
+            && let Ok(number) = value.extract::<i64>()
+        {
+            return Ok(write!(self.output, "{number}")?);
+        }
+        let py = value.py();
+        let text = if value.is_exact_instance_of::<PyString>()
+            || value.is_exact_instance_of::<PyFloat>()
+        {
+            value.str()?
+        } else {
+            call(&self.to_text, &[value.into()])?
+                .into_bound(py)
+                .cast_into()?
+        };
+        write_cell(&mut self.output, text.to_str()?.as_bytes(), self.delimiter);
+        Ok(())
+    }
+
+    fn write_values(&mut self, row: &Bound<'_, PyTuple>) -> PyResult<()> {
+        for (index, value) in row.iter().enumerate() {
+            if index > 0 {
+                self.output.push(self.delimiter);
+            }
+            self.write_value(value)?;
+        }
+        Ok(())
+    }
+}
+
+#[pymethods]
+impl CsvWriter {
+    #[new]
+    fn new(delimiter: u8, to_text: Object) -> Self {
+        Self {
+            delimiter,
+            to_text,
+            output: Vec::new(),
+        }
+    }
+
+    /// Adds a row, or nothing if it raises. Returns how many bytes are waiting.
+    #[pyo3(signature = (row, /))]
+    fn write(&mut self, row: &Bound<'_, PyTuple>) -> PyResult<usize> {
+        let start = self.output.len();
+        self.write_values(row)
+            .inspect_err(|_| self.output.truncate(start))?;
+        // Readers pass over a blank row, so one of empty values shows that it is meant.
+        let is_blank = |byte: &u8| *byte == self.delimiter || byte.is_ascii_whitespace();
+        if self.output[start..].iter().all(is_blank) {
+            let blank = self.output.split_off(start);
+            let first = blank.iter().position(|byte| *byte == self.delimiter);
+            let (first, others) = blank.split_at(first.unwrap_or(blank.len()));
+            write_quoted(&mut self.output, first);
+            self.output.extend_from_slice(others);
+        }
+        self.output.push(b'\n');
+        Ok(self.output.len())
+    }
+
+    /// Hands over the waiting bytes.
+    fn take<'py>(&mut self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        let bytes = PyBytes::new(py, &self.output);
+        self.output.clear();
+        bytes
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {
+        self.to_text.visit(visit)
+    }
+}

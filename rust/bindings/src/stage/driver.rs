@@ -1,0 +1,306 @@
+//! What the thread driver and the task driver share: every pause but the act of waiting.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use npipeline_core::budget::Budget;
+use npipeline_core::marker::{Marker, Origin, Relay};
+use npipeline_core::operator::Ports;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::gc::PyVisit;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+
+use super::segment::Segment;
+use super::{Awaited, Chain, Context, Fault, Pause, Pull, Suspension, Wait};
+use crate::call::call_method;
+use crate::channel::ChannelBase;
+use crate::exclusive::{Exclusive, Guard};
+use crate::object::{Object, Traversal, visit_all};
+use crate::signal::Signal;
+use crate::state::{Flag, StageState};
+
+/// What a driver has to do about a pause.
+pub(super) enum Duty {
+    PullAgain,
+    End,
+    /// Let others run, by the host's `breathe`.
+    Breathe,
+    Wait(Box<Wait>),
+    Suspend(Box<Suspension>),
+}
+
+/// Whose coroutine a task driver is suspended in.
+pub(super) enum Waiting {
+    User,
+    /// The host's, possibly on a public channel.
+    Host(Option<Object>),
+}
+
+pub(super) struct Pump {
+    /// `None` once the stage is over.
+    chain: Option<Segment>,
+    pub context: Context,
+    pub suspended: Option<(Object, Waiting)>,
+    relay: Option<Arc<Relay>>,
+    origin: Origin,
+    /// A pause that `fill` met and left for the next pull.
+    deferred: Option<Pause>,
+    ended: bool,
+}
+
+impl Pump {
+    #[inline(always)]
+    pub fn pull(&mut self) -> Pull {
+        match &mut self.chain {
+            Some(chain) if self.deferred.is_none() => chain.pull(&mut self.context),
+            _ => Err(self.deferred.take().unwrap_or(Pause::Check)),
+        }
+    }
+
+    pub fn call_host<'py>(
+        &'py self,
+        name: &Bound<'py, pyo3::types::PyString>,
+        arguments: impl IntoPyObject<'py, Output = Bound<'py, pyo3::types::PyTuple>, Error: Into<PyErr>>,
+    ) -> PyResult<Object> {
+        call_method(&self.context.host.bind(), name, arguments)
+    }
+
+    /// An error is what the reader of the stream should get.
+    #[inline(never)]
+    pub fn handle(&mut self, pause: Pause, py: Python<'_>) -> PyResult<Duty> {
+        match pause {
+            Pause::Suspend(suspension) => Ok(Duty::Suspend(suspension)),
+            Pause::Fault(fault) => {
+                let Fault {
+                    node,
+                    position,
+                    error,
+                } = *fault;
+                let arguments = (node, Object::from_error(py, error), position);
+                Err(self
+                    .call_host(intern!(py, "node_failed"), arguments)?
+                    .into_error(py))
+            }
+            _ if self.context.is_halted() || self.chain.is_none() => Err(self
+                .call_host(intern!(py, "interruption"), ())?
+                .into_error(py)),
+            Pause::End => {
+                self.ended = true;
+                Ok(Duty::End)
+            }
+            Pause::Marker(marker) => {
+                self.pass(marker);
+                Ok(Duty::PullAgain)
+            }
+            Pause::Check if self.context.budget.renew() => Ok(Duty::Breathe),
+            Pause::Check => Ok(Duty::PullAgain),
+            Pause::Wait(wait) => Ok(Duty::Wait(wait)),
+        }
+    }
+
+    fn pass(&mut self, marker: Marker) {
+        if let Marker::From(origin) = marker {
+            self.origin = origin;
+        }
+        if let Some(relay) = &self.relay {
+            relay.push(marker);
+        }
+    }
+
+    /// Calls the host's `wait`, which a thread comes back from and a task has yet to await. Also
+    /// gives the public channel that is waited on, for [`Self::end_wait`].
+    pub fn begin_wait(
+        &self,
+        wait: Wait,
+        signal: &Py<Signal>,
+    ) -> (PyResult<Object>, Option<Object>) {
+        let timeout = wait.until.map(|until| {
+            until
+                .saturating_duration_since(Instant::now())
+                .as_secs_f64()
+        });
+        let (edges, is_sending, channel) = match wait.on {
+            Awaited::Input(edges) => (edges, false, None),
+            Awaited::Room(edge) => (vec![edge], true, None),
+            Awaited::Channel(channel) => (Vec::new(), false, Some(channel)),
+        };
+        let name = intern!(self.context.py(), "wait");
+        (
+            self.call_host(name, (signal, timeout, edges, is_sending)),
+            channel,
+        )
+    }
+
+    pub fn end_wait(&self, channel: Option<Object>) {
+        self.leave(channel);
+        self.context.signal.clear();
+        self.context.budget.rest();
+    }
+
+    /// A waiter left on a public channel would use up a wake-up meant for another receiver.
+    fn leave(&self, channel: Option<Object>) {
+        if let Some(channel) = channel
+            && let Ok(channel) = channel.bind().cast::<ChannelBase>()
+        {
+            channel.get().channel.withdraw(&self.context.signal);
+        }
+    }
+}
+
+/// Pulls items through a chain.
+#[pyclass(frozen, subclass, module = "npipeline._core")]
+pub struct Driver {
+    pump: Exclusive<Pump>,
+    /// Wakes the driver when it waits.
+    #[pyo3(get)]
+    pub(super) signal: Py<Signal>,
+    pub(super) started: Flag,
+}
+
+impl Driver {
+    pub(super) fn new(
+        chain: &mut Chain,
+        host: Object,
+        stage: Py<StageState>,
+        is_task: bool,
+    ) -> PyResult<Self> {
+        let signal = Py::new(host.py(), Signal::default())?;
+        let context = Context {
+            host,
+            stage,
+            signal: Arc::clone(&signal.get().0),
+            budget: Budget::default(),
+            is_task,
+            ports: Ports::All,
+            port: 0,
+            reply: None,
+        };
+        let pump = Pump {
+            chain: Some(chain.finish()?),
+            context,
+            suspended: None,
+            relay: None,
+            origin: 0,
+            deferred: None,
+            ended: false,
+        };
+        Ok(Self {
+            pump: Exclusive::new(pump),
+            signal,
+            started: Flag::default(),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn pump(&self) -> PyResult<Guard<'_, Pump>> {
+        self.pump.take().ok_or_else(already_reading)
+    }
+
+    pub(super) fn relay_markers(&self) -> PyResult<Arc<Relay>> {
+        Ok(Arc::clone(self.pump()?.relay.get_or_insert_default()))
+    }
+}
+
+#[cold]
+pub(super) fn already_reading() -> PyErr {
+    PyRuntimeError::new_err(
+        "this stream is already being read. To share it among threads or tasks, read it in one \
+         and send the items to a Channel",
+    )
+}
+
+#[pymethods]
+impl Driver {
+    /// Whether anything has asked for an item.
+    #[getter]
+    fn started(&self) -> bool {
+        self.started.get()
+    }
+
+    /// Whether the stream was read to its end.
+    #[getter]
+    fn ended(&self) -> bool {
+        self.pump.take().is_some_and(|pump| pump.ended)
+    }
+
+    /// The origin of the last item.
+    #[getter]
+    fn origin(&self) -> PyResult<Origin> {
+        Ok(self.pump()?.origin)
+    }
+
+    /// Extends `batch` to at most `size` with items that are ready, without waiting for any.
+    fn fill(&self, batch: &Bound<'_, PyList>, size: usize) -> PyResult<()> {
+        let mut pump = self.pump()?;
+        if !pump.chain.as_ref().is_some_and(Segment::is_chain_prompt) {
+            return Ok(());
+        }
+        while batch.len() < size {
+            match pump.pull() {
+                Ok(item) => batch.append(item)?,
+                Err(Pause::Check)
+                    if pump.context.budget.is_spent() && !pump.context.is_halted() =>
+                {
+                    pump.context.budget.renew();
+                }
+                Err(Pause::Wait(wait)) => {
+                    if let Awaited::Channel(channel) = wait.on {
+                        pump.leave(Some(channel));
+                    }
+                    break;
+                }
+                Err(pause) => {
+                    pump.deferred = Some(pause);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of every item. Gives the iterators left unfinished, each with its node, to close.
+    fn release(&self, py: Python<'_>) -> Vec<(Object, Object)> {
+        let mut unfinished = Vec::new();
+        // If it is in use, a thread that the user started still reads it, and finds it halted.
+        let Some(mut pump) = self.pump.take().filter(|pump| pump.suspended.is_none()) else {
+            return unfinished;
+        };
+        let (mut chain, _deferred) = (pump.chain.take(), pump.deferred.take());
+        drop(pump);
+        let mut next = chain.as_mut();
+        while let Some(segment) = next {
+            if let Some((node, iterator)) = segment.take_iterator() {
+                unfinished.push((node.bind(py).clone().into(), iterator));
+            }
+            next = segment.upstream_mut();
+        }
+        unfinished
+    }
+
+    // While the pump is in use its references go unreported, which only keeps them alive.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {
+        let Some(pump) = self.pump.take() else {
+            return Ok(());
+        };
+        pump.context.host.visit(visit)?;
+        if let Some((coroutine, waiting)) = &pump.suspended {
+            coroutine.visit(visit)?;
+            if let Waiting::Host(channel) = waiting {
+                visit_all(channel, visit)?;
+            }
+        }
+        pump.chain
+            .as_ref()
+            .map_or(Ok(()), |last| last.visit_chain(visit))
+    }
+
+    fn __clear__(&self) {
+        let held = self
+            .pump
+            .take()
+            .map(|mut pump| (pump.chain.take(), pump.suspended.take()));
+        drop(held);
+    }
+}

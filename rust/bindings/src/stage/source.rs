@@ -1,0 +1,306 @@
+//! Feeds that read Python iterators: a source's, or a generator node's.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use npipeline_core::marker::{Marker, Origin, Relay};
+use pyo3::exceptions::PyStopAsyncIteration;
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use pyo3::{ffi, intern};
+
+use super::queues::EdgeFeed;
+use super::segment::Segment;
+use super::{Context, Link, Pause, Pull, run_inline};
+use crate::call::{self, call_method};
+use crate::edge::Edge;
+use crate::object::{Object, Traversal, visit_all};
+use crate::state::NodeState;
+
+enum State {
+    /// The next stream must be asked for.
+    Closed,
+    /// The opener's coroutine is suspended.
+    Opening,
+    Iterating(Object),
+    AsyncIterating(Object),
+    /// The async iterator is suspended.
+    Advancing(Object),
+    /// Other stages read the streams, and send their items here.
+    Gathering(Box<EdgeFeed>),
+    Ended,
+}
+
+/// Reads the streams that `opener` gives, one after another, each as its own origin.
+///
+/// The opener returns an iterator, an async iterator, a list of edges, or `None` at the end. In a
+/// task it is a coroutine function.
+pub struct SourceFeed {
+    state: State,
+    node: Py<NodeState>,
+    opener: Object,
+    markers: VecDeque<Marker>,
+    origins: Origin,
+    opened: Origin,
+}
+
+impl SourceFeed {
+    pub fn new(node: Py<NodeState>, opener: Object, origins: Origin) -> Self {
+        Self {
+            state: State::Closed,
+            node,
+            opener,
+            markers: (1..origins).map(Marker::Open).collect(),
+            origins,
+            opened: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pull(&mut self, context: &mut Context) -> Pull {
+        let node = self.node.get();
+        if !node.draining.get() {
+            let produced = match &self.state {
+                State::Iterating(iterator) => {
+                    node.producing.set(true);
+                    call::next(iterator)
+                }
+                State::AsyncIterating(iterator) => {
+                    node.producing.set(true);
+                    match run_inline(call::anext(iterator)) {
+                        Ok(produced) => produced.ok(),
+                        Err(suspension) => {
+                            self.state = State::Advancing(iterator.clone());
+                            return Err(suspension);
+                        }
+                    }
+                }
+                _ => return self.pull_slowly(context),
+            };
+            node.producing.set(false);
+            return match produced {
+                Some(item) => {
+                    node.items_out.increment();
+                    Ok(item)
+                }
+                None => Err(self.stream_stopped(PyErr::take(context.py()), context)),
+            };
+        }
+        self.pull_slowly(context)
+    }
+
+    /// Every step that is not an item ends in a pause, `Check` if nothing else, so that the
+    /// segment's checks run before the next.
+    #[inline(never)]
+    fn pull_slowly(&mut self, context: &mut Context) -> Pull {
+        if let Some(marker) = self.markers.pop_front() {
+            return Err(Pause::Marker(marker));
+        }
+        match &mut self.state {
+            State::Ended => Err(Pause::End),
+            State::Gathering(edges) => match edges.pull(context) {
+                Ok(item) => {
+                    self.node.get().items_out.increment();
+                    Ok(item)
+                }
+                Err(Pause::End) => Err(self.stream_stopped(None, context)),
+                // Streams read in order already have their origins.
+                Err(Pause::Marker(Marker::Open(_) | Marker::From(_) | Marker::Close(_)))
+                    if self.origins > 1 =>
+                {
+                    Err(Pause::Check)
+                }
+                Err(pause) => Err(pause),
+            },
+            State::Advancing(iterator) => {
+                self.state = State::AsyncIterating(iterator.clone());
+                match self.take_reply(context)? {
+                    Ok(item) => {
+                        self.node.get().items_out.increment();
+                        Ok(item)
+                    }
+                    Err(error) => Err(self.stream_stopped(Some(error), context)),
+                }
+            }
+            State::Opening => {
+                let stream = self.take_reply(context)?;
+                Err(self.start(stream, context))
+            }
+            State::Closed if !self.node.get().draining.get() || self.opened == self.origins => {
+                Err(self.open(context))
+            }
+            State::Closed | State::Iterating(_) | State::AsyncIterating(_) => {
+                self.report_drain(None, context)?;
+                self.state = State::Ended;
+                Err(Pause::Check)
+            }
+        }
+    }
+
+    /// A drain cancels a suspended source. The stage must hear at once that the source is back,
+    /// or that cancellation would reach the nodes after it.
+    fn take_reply(&mut self, context: &mut Context) -> Result<PyResult<Object>, Pause> {
+        let reply = context.take_reply();
+        self.node.get().producing.set(false);
+        if self.node.get().draining.get() && self.report_drain(reply.as_ref().err(), context)? {
+            self.state = State::Ended;
+            return Err(Pause::Check);
+        }
+        Ok(reply)
+    }
+
+    /// Returns whether `error` is the drain's own cancellation.
+    fn report_drain(&self, error: Option<&PyErr>, context: &Context) -> Result<bool, Pause> {
+        let py = context.py();
+        let error = error.map(|error| error.value(py));
+        call_method(
+            &context.host.bind(),
+            intern!(py, "source_drained"),
+            (error,),
+        )
+        .and_then(|answer| answer.bind().is_truthy())
+        .map_err(|error| self.fault(error, py))
+    }
+
+    fn open(&mut self, context: &mut Context) -> Pause {
+        self.node.get().producing.set(true);
+        let mut stream = call::call(&self.opener, &[]);
+        if context.is_task {
+            stream = match run_inline(stream) {
+                Ok(stream) => stream,
+                Err(suspension) => {
+                    self.state = State::Opening;
+                    return suspension;
+                }
+            };
+        }
+        self.node.get().producing.set(false);
+        self.start(stream.map_err(PyErr::from), context)
+    }
+
+    fn start(&mut self, stream: PyResult<Object>, context: &Context) -> Pause {
+        let state = stream.and_then(|stream| {
+            Ok(if stream.bind().is_none() {
+                State::Ended
+            } else if stream.bind().is_exact_instance_of::<PyList>() {
+                let edges: Vec<Py<Edge>> = stream.bind().extract()?;
+                State::Gathering(Box::new(EdgeFeed::new(
+                    edges.into_iter().map(|edge| (edge, 0)),
+                )))
+            } else if context.is_task && call::is_async_iterator(&stream) {
+                State::AsyncIterating(stream)
+            } else {
+                State::Iterating(stream)
+            })
+        });
+        match state {
+            Ok(state) => self.state = state,
+            Err(error) => return self.fault(error, context.py()),
+        }
+        self.opened += 1;
+        match self.opened - 1 {
+            origin if origin > 0 && origin < self.origins => Pause::Marker(Marker::From(origin)),
+            _ => Pause::Check,
+        }
+    }
+
+    #[cold]
+    fn stream_stopped(&mut self, error: Option<PyErr>, context: &Context) -> Pause {
+        let py = context.py();
+        let is_end = |error: &PyErr| match self.state {
+            State::AsyncIterating(_) => error.is_instance_of::<PyStopAsyncIteration>(py),
+            _ => error.is_instance_of::<pyo3::exceptions::PyStopIteration>(py),
+        };
+        if let Some(error) = error.filter(|error| !is_end(error)) {
+            return self.fault(error, py);
+        }
+        // A source that watches its cancellation token ends by itself when drained.
+        let was_gathering = matches!(
+            std::mem::replace(&mut self.state, State::Closed),
+            State::Gathering(_)
+        );
+        if self.node.get().draining.get()
+            && !was_gathering
+            && let Err(fault) = self.report_drain(None, context)
+        {
+            return fault;
+        }
+        if self.origins > 1 {
+            return Pause::Marker(Marker::Close(self.opened - 1));
+        }
+        Pause::Check
+    }
+
+    /// A source is blamed for the item that it was to produce, other nodes for the last they got.
+    fn fault(&self, error: PyErr, py: Python<'_>) -> Pause {
+        let node = self.node.get();
+        let position = match node.items_in.get() {
+            0 => node.items_out.get() + 1,
+            received => received,
+        };
+        Pause::fault_at(py, &self.node, position, error)
+    }
+
+    pub fn is_prompt(&self) -> bool {
+        match &self.state {
+            State::Gathering(_) => true,
+            State::Iterating(iterator) => [
+                &raw mut ffi::PyListIter_Type,
+                &raw mut ffi::PyTupleIter_Type,
+                &raw mut ffi::PyRangeIter_Type,
+            ]
+            .contains(&iterator.class()),
+            _ => false,
+        }
+    }
+
+    pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        self.opener.visit(visit)?;
+        match &self.state {
+            State::Iterating(iterator)
+            | State::AsyncIterating(iterator)
+            | State::Advancing(iterator) => iterator.visit(visit),
+            State::Gathering(edges) => edges.visit(visit),
+            State::Closed | State::Opening | State::Ended => Ok(()),
+        }
+    }
+}
+
+/// A stream transform's output, with the markers that its generator read past put back in place.
+pub struct Relayed {
+    pub generator: Segment,
+    pub relay: Arc<Relay>,
+    /// What the generator gave after those markers: an item, or `None` for its end.
+    pub held: Option<Option<Object>>,
+}
+
+impl Link for Relayed {
+    fn pull(&mut self, context: &mut Context) -> Pull {
+        let next = match self.held.take() {
+            Some(next) => next,
+            None => match self.generator.pull(context) {
+                Ok(item) => Some(item),
+                Err(Pause::End) => None,
+                Err(pause) => return Err(pause),
+            },
+        };
+        if let Some(marker) = self.relay.pop() {
+            self.held = Some(next);
+            return Err(Pause::Marker(marker));
+        }
+        next.ok_or(Pause::End)
+    }
+
+    fn upstream(&self) -> Option<&Segment> {
+        Some(&self.generator)
+    }
+
+    fn is_prompt(&self) -> bool {
+        false
+    }
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        visit_all(self.held.iter().flatten(), visit)
+    }
+}

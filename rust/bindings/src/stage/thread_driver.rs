@@ -1,0 +1,71 @@
+//! The driver of a `def` stage: an iterator that blocks its thread.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::driver::{Driver, Duty, Pump};
+use super::{Chain, Pause};
+use crate::object::Object;
+use crate::state::StageState;
+
+/// Iterates over what a chain gives.
+#[pyclass(frozen, extends = Driver, module = "npipeline._core")]
+pub struct ThreadDriver;
+
+impl ThreadDriver {
+    #[inline(always)]
+    pub(super) fn next(driver: &Driver, py: Python<'_>) -> PyResult<Option<Object>> {
+        let mut pump = driver.pump()?;
+        driver.started.set(true);
+        loop {
+            match pump.pull() {
+                Ok(item) => return Ok(Some(item)),
+                Err(pause) => {
+                    if !Self::get_past(pause, driver, &mut pump, py)? {
+                        return Ok(None);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns `false` at the end of the stream.
+    #[inline(never)]
+    fn get_past(pause: Pause, driver: &Driver, pump: &mut Pump, py: Python<'_>) -> PyResult<bool> {
+        match pump.handle(pause, py)? {
+            Duty::PullAgain => {}
+            Duty::End => return Ok(false),
+            Duty::Breathe => {
+                pump.call_host(intern!(py, "breathe"), ())?;
+                pump.context.budget.rest();
+            }
+            Duty::Wait(wait) => {
+                let (waited, channel) = pump.begin_wait(*wait, &driver.signal);
+                pump.end_wait(channel);
+                waited?;
+            }
+            Duty::Suspend(_) => unreachable!("a thread's chain awaits nothing"),
+        }
+        Ok(true)
+    }
+}
+
+#[pymethods]
+impl ThreadDriver {
+    #[new]
+    fn new(
+        chain: &mut Chain,
+        host: Object,
+        stage: Py<StageState>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        Ok(PyClassInitializer::from(Driver::new(chain, host, stage, false)?).add_subclass(Self))
+    }
+
+    fn __iter__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
+        slf
+    }
+
+    fn __next__(slf: &Bound<'_, Self>) -> PyResult<Option<Object>> {
+        Self::next(slf.as_super().get(), slf.py())
+    }
+}

@@ -1,0 +1,364 @@
+//! The bounded queue for many senders and many receivers.
+//!
+//! Items are dropped and waiters are woken only after the lock is released, because both can
+//! run foreign code. A waiter is woken once and then forgotten, so a run of items costs one
+//! wake-up.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::capacity::{Capacity, Work};
+use crate::marker::Marker;
+use crate::signal::Signal;
+use crate::sync::{Mutex, MutexGuard};
+
+/// A receiver takes at most this fraction of the capacity at once, so senders can work meanwhile.
+const RUNS_PER_CAPACITY: usize = 4;
+
+/// What a full channel does with one more item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overflow {
+    Block,
+    DropOldest,
+    DropNewest,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Entry<T> {
+    Item { item: T, weight: u32 },
+    Marker(Marker),
+}
+
+/// A refused item comes back to its sender.
+#[derive(Debug, PartialEq, Eq)]
+pub enum SendError<T> {
+    Full(T),
+    Closed(T),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum ReceiveError {
+    Empty,
+    /// Closed, and everything that was sent has been received.
+    Closed,
+}
+
+/// Entries that a receiver took in one lock hold. They still count against the capacity until it
+/// comes back, all but the first, which is in its hands.
+pub struct Run<T> {
+    pub entries: VecDeque<Entry<T>>,
+    /// The weight of everything taken.
+    pub weight: usize,
+    counted: usize,
+}
+
+impl<T> Default for Run<T> {
+    fn default() -> Self {
+        Self {
+            entries: VecDeque::new(),
+            weight: 0,
+            counted: 0,
+        }
+    }
+}
+
+/// Signals to notify, first come first served.
+#[derive(Default)]
+struct Waiters(VecDeque<Arc<Signal>>);
+
+impl Waiters {
+    fn add(&mut self, waiter: Option<&Arc<Signal>>) {
+        // A stage that watches several channels asks again without having been woken by this one.
+        if let Some(waiter) = waiter
+            && !self.0.back().is_some_and(|last| Arc::ptr_eq(last, waiter))
+        {
+            self.0.push_back(Arc::clone(waiter));
+        }
+    }
+
+    fn remove(&mut self, waiter: &Arc<Signal>) {
+        self.0.retain(|other| !Arc::ptr_eq(other, waiter));
+    }
+}
+
+struct State<T> {
+    entries: VecDeque<Entry<T>>,
+    load: usize,
+    capacity: Capacity,
+    closed: bool,
+    dropped: u64,
+    senders: Waiters,
+    receivers: Waiters,
+}
+
+impl<T> State<T> {
+    /// An item heavier than the whole capacity passes alone.
+    #[inline]
+    fn has_room(&self, weight: u32) -> bool {
+        self.load + weight as usize <= self.capacity.get() || self.load == 0
+    }
+
+    fn nothing_ready(&mut self, waiter: Option<&Arc<Signal>>) -> ReceiveError {
+        if self.closed {
+            return ReceiveError::Closed;
+        }
+        self.receivers.add(waiter);
+        ReceiveError::Empty
+    }
+
+    fn evict_oldest(&mut self) -> Option<Entry<T>> {
+        let is_item = |entry: &Entry<T>| matches!(entry, Entry::Item { .. });
+        let index = self.entries.iter().position(is_item)?;
+        let evicted = self.entries.remove(index)?;
+        if let Entry::Item { weight, .. } = evicted {
+            self.load -= weight as usize;
+        }
+        self.dropped += 1;
+        self.drop_superseded_marker(index);
+        Some(evicted)
+    }
+
+    fn drop_superseded_marker(&mut self, index: usize) {
+        if let Some(before) = index.checked_sub(1)
+            && let Some(Entry::Marker(earlier)) = self.entries.get(before)
+            && let Some(Entry::Marker(later)) = self.entries.get(index)
+            && later.supersedes(*earlier)
+        {
+            self.entries.remove(before);
+        }
+    }
+}
+
+pub struct Channel<T> {
+    state: Mutex<State<T>>,
+    overflow: Overflow,
+}
+
+impl<T> Channel<T> {
+    pub fn new(capacity: Capacity, overflow: Overflow) -> Self {
+        let state = State {
+            entries: VecDeque::new(),
+            load: 0,
+            capacity,
+            closed: false,
+            dropped: 0,
+            senders: Waiters::default(),
+            receivers: Waiters::default(),
+        };
+        Self {
+            state: Mutex::new(state),
+            overflow,
+        }
+    }
+
+    /// Queues an item. If the channel is full, `waiter` is notified when it may have room.
+    #[inline]
+    pub fn send(
+        &self,
+        item: T,
+        weight: u32,
+        waiter: Option<&Arc<Signal>>,
+    ) -> Result<(), SendError<T>> {
+        let state = self.state.lock();
+        if state.closed || !state.has_room(weight) {
+            return self.send_without_room(state, item, weight, waiter);
+        }
+        Self::push(state, item, weight);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push(mut state: MutexGuard<'_, State<T>>, item: T, weight: u32) {
+        state.load += weight as usize;
+        state.entries.push_back(Entry::Item { item, weight });
+        let receiver = state.receivers.0.pop_front();
+        unlock_and_notify(state, receiver);
+    }
+
+    #[cold]
+    fn send_without_room(
+        &self,
+        mut state: MutexGuard<'_, State<T>>,
+        item: T,
+        weight: u32,
+        waiter: Option<&Arc<Signal>>,
+    ) -> Result<(), SendError<T>> {
+        if state.closed {
+            return Err(SendError::Closed(item));
+        }
+        state.capacity.press();
+        match self.overflow {
+            Overflow::Block => {
+                state.senders.add(waiter);
+                return Err(SendError::Full(item));
+            }
+            Overflow::DropNewest => {
+                state.dropped += 1;
+                drop(state);
+            }
+            Overflow::DropOldest => {
+                let mut evicted = Vec::new();
+                while !state.has_room(weight)
+                    && let Some(entry) = state.evict_oldest()
+                {
+                    evicted.push(entry);
+                }
+                Self::push(state, item, weight);
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues a marker, however full the channel is.
+    pub fn mark(&self, marker: Marker) {
+        let mut state = self.state.lock();
+        if state.closed {
+            return;
+        }
+        let index = state.entries.len();
+        state.entries.push_back(Entry::Marker(marker));
+        state.drop_superseded_marker(index);
+        let receiver = state.receivers.0.pop_front();
+        unlock_and_notify(state, receiver);
+    }
+
+    /// Takes one item, passing over markers. If there is none, `waiter` is notified of the next.
+    #[inline]
+    pub fn receive(&self, waiter: Option<&Arc<Signal>>) -> Result<T, ReceiveError> {
+        let mut state = self.state.lock();
+        while let Some(entry) = state.entries.pop_front() {
+            if let Entry::Item { item, weight } = entry {
+                state.load -= weight as usize;
+                let sender = state.senders.0.pop_front();
+                unlock_and_notify(state, sender);
+                return Ok(item);
+            }
+        }
+        Err(state.nothing_ready(waiter))
+    }
+
+    /// Refills an emptied `run` with what is ready. `work` is what the last one took.
+    pub fn receive_run(
+        &self,
+        run: &mut Run<T>,
+        work: Option<Work>,
+        waiter: Option<&Arc<Signal>>,
+    ) -> Result<(), ReceiveError> {
+        let mut state = self.state.lock();
+        if let Some(work) = work {
+            state.capacity.observe(work);
+        }
+        // What a receiver has taken can no longer be dropped, so a dropping channel gives singly.
+        let most = match self.overflow {
+            Overflow::Block => state.capacity.get().div_ceil(RUNS_PER_CAPACITY),
+            Overflow::DropOldest | Overflow::DropNewest => 1,
+        };
+        let (mut taken, mut in_hand) = (0, 0);
+        while taken < most
+            && let Some(entry) = state.entries.pop_front()
+        {
+            if let Entry::Item { weight, .. } = entry {
+                if taken == 0 {
+                    in_hand = weight as usize;
+                }
+                taken += weight as usize;
+            }
+            run.entries.push_back(entry);
+        }
+        let freed = run.counted + in_hand;
+        state.load -= freed;
+        (run.weight, run.counted) = (taken, taken - in_hand);
+
+        let outcome = if run.entries.is_empty() {
+            Err(state.nothing_ready(waiter))
+        } else {
+            Ok(())
+        };
+        let woken = freed.min(state.senders.0.len());
+        let senders: Vec<_> = state.senders.0.drain(..woken).collect();
+        unlock_and_notify(state, senders);
+        outcome
+    }
+
+    /// Forgets a waiter that gives up. It may have used up a wake-up, so the next in line gets one.
+    pub fn withdraw(&self, waiter: &Arc<Signal>) {
+        let mut state = self.state.lock();
+        state.senders.remove(waiter);
+        state.receivers.remove(waiter);
+        let mut next = [None, None];
+        if !state.entries.is_empty() {
+            next[0] = state.receivers.0.pop_front();
+        }
+        if state.has_room(1) {
+            next[1] = state.senders.0.pop_front();
+        }
+        unlock_and_notify(state, next.into_iter().flatten());
+    }
+
+    /// Refuses further sends. What is queued can still be received.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        let mut waiters = std::mem::take(&mut state.senders.0);
+        waiters.append(&mut state.receivers.0);
+        unlock_and_notify(state, waiters);
+    }
+
+    /// Closes the channel and drops what is queued: nobody will receive it.
+    pub fn discard(&self) {
+        self.close();
+        let entries = std::mem::take(&mut self.state.lock().entries);
+        drop(entries);
+    }
+
+    /// Makes an adaptive channel larger. Returns `false` if it is fixed or at its limit.
+    pub fn widen(&self) -> bool {
+        let mut state = self.state.lock();
+        let widened = state.capacity.widen();
+        if widened {
+            let senders = std::mem::take(&mut state.senders.0);
+            unlock_and_notify(state, senders);
+        }
+        widened
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.state.lock().capacity.get()
+    }
+
+    /// The weight that counts against the capacity.
+    pub fn load(&self) -> usize {
+        self.state.lock().load
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.state.lock().dropped
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
+    /// Shows each queued item to a garbage collector. `visit` runs under the lock.
+    pub fn visit<E>(&self, visit: impl FnMut(&T) -> Result<(), E>) -> Result<(), E> {
+        items(&self.state.lock().entries).try_for_each(visit)
+    }
+}
+
+pub(crate) fn items<T>(entries: &VecDeque<Entry<T>>) -> impl Iterator<Item = &T> {
+    entries.iter().filter_map(|entry| match entry {
+        Entry::Item { item, .. } => Some(item),
+        Entry::Marker(_) => None,
+    })
+}
+
+#[inline(always)]
+fn unlock_and_notify<T>(
+    state: MutexGuard<'_, State<T>>,
+    waiters: impl IntoIterator<Item = Arc<Signal>>,
+) {
+    drop(state);
+    for waiter in waiters {
+        waiter.notify();
+    }
+}

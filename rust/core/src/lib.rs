@@ -1,0 +1,14 @@
+//! The part of npipeline that knows nothing of Python. It is generic over the item, and
+//! nothing in it waits: a caller that cannot go on leaves a [`signal::Signal`] and sleeps itself.
+#![forbid(unsafe_code)]
+
+pub mod budget;
+pub mod capacity;
+pub mod channel;
+pub mod csv;
+pub mod inputs;
+pub mod marker;
+pub mod operator;
+pub mod operators;
+pub mod signal;
+mod sync;
