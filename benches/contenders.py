@@ -5,7 +5,6 @@ from itertools import islice
 from bytewax import operators
 from bytewax.inputs import DynamicSource, StatelessSourcePartition
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
-
 from npipeline import SinkNode
 
 BYTEWAX_BATCH = 1000

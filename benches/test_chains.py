@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from bytewax import operators as op
 from bytewax.dataflow import Dataflow
 from bytewax.testing import run_main
@@ -15,9 +16,8 @@ from contenders import (
     not_multiple_of_three,
     numbers,
 )
-from streamable import stream
-
 from npipeline import PipelineBuilder, PipelineRunner, SinkNode, SourceNode, TransformNode
+from streamable import stream
 
 COUNT = 1_000_000
 
@@ -112,12 +112,26 @@ async def async_sum(items):
 
 class AsyncTotal(SinkNode[int]):
     async def consume(self, stream, context):
+        total = 0
+        async for item in stream:
+            total += item
+        self.total = total
+
+
+class QueuedTotal(SinkNode[int]):
+    """It hands its stream on, so the planner puts a queue before it."""
+
+    async def consume(self, stream, context):
         self.total = await async_sum(stream)
 
 
-def test_async_chain(race):
+@pytest.mark.parametrize(
+    ("workload", "sink_class", "target"),
+    [("async chain", AsyncTotal, 2), ("async chain, with a queue", QueuedTotal, None)],
+)
+def test_async_chain(race, workload, sink_class, target):
     def ours():
-        builder, sink = PipelineBuilder(), AsyncTotal()
+        builder, sink = PipelineBuilder(), sink_class()
         items = builder.add_source(async_numbers()).map(async_increment)
         items.map(async_double).map(async_decrement).to(sink)
         asyncio.run(PipelineRunner().run_async(builder))
@@ -133,5 +147,5 @@ def test_async_chain(race):
             total += await async_decrement(await async_double(await async_increment(number)))
         return total
 
-    peers = {"streamable": (streamable, 2), "loop": (lambda: asyncio.run(async_loop()), None)}
-    race("async chain", COUNT, ours, peers)
+    peers = {"streamable": (streamable, target), "loop": (lambda: asyncio.run(async_loop()), None)}
+    race(workload, COUNT, ours, peers)

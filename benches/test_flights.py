@@ -9,7 +9,6 @@ from importlib.metadata import distribution
 
 import polars
 import pytest
-
 from npipeline import PipelineBuilder, PipelineRunner, SinkNode
 from npipeline.connectors.csv import CsvSource
 

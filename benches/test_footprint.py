@@ -79,8 +79,13 @@ def test_latency(limit):
     limit("one item through three stages, median", statistics.median(delays) * 1e3, 0.3, " ms")
 
 
-def test_import(limit):
-    program = "import time; t = time.perf_counter(); import npipeline; print(time.perf_counter() - t)"
+def test_import(limit, monkeypatch, tmp_path):
+    # An installed package has its bytecode, which the first of these runs writes.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
+    program = (
+        "import time; t = time.perf_counter(); import npipeline; print(time.perf_counter() - t)"
+    )
     seconds = min(numbers_printed_by(program)[0] for _ in range(7))
     limit("import npipeline", seconds * 1e3, 40, " ms")
 

@@ -6,7 +6,6 @@ from bytewax import operators as op
 from bytewax.dataflow import Dataflow
 from bytewax.testing import run_main
 from contenders import BytewaxSink, Total, bytewax_input, decrement, double, increment, numbers
-
 from npipeline import PipelineBuilder, PipelineRunner
 
 COUNT = 1_000_000

@@ -6,6 +6,7 @@ from npipeline.graph.operations.base import Operation
 from npipeline.graph.operations.native import PassThrough
 from npipeline.graph.operations.sources import Source
 from npipeline.graph.operations.streams import Caller
+from npipeline.graph.reading import asks_for_batches, may_interrupt_reads
 from npipeline.graph.topology import Connection, Graph, Vertex
 from npipeline.model.colours import Colour
 
@@ -84,11 +85,12 @@ def _work_cut(upstream: StagePlan, operation: Operation, drainable: bool) -> str
         return "a timer"
     if any(getattr(each.node, "own_stage", False) for each in (before, operation)):
         return "a node asks for its own stage"
-    if operation.reads_batches and upstream.colour:
+    if upstream.colour and asks_for_batches(operation.reader):
         return "batches() takes what is ready in a queue"
-    if operation.pulls and colour is upstream.colour is Colour.ASYNC:
+    is_async_reader = operation.pulls and colour is upstream.colour is Colour.ASYNC
+    if is_async_reader and may_interrupt_reads(operation.reader):
         # Fused, a timeout around one read would cancel the coroutine that holds the item.
-        return "an async reader, whose timeouts must not cancel the nodes before it"
+        return "a timeout in this reader must not cancel the nodes before it"
     if drainable and operation.needs_end and may_block_forever(upstream.head):
         return "a drain cannot interrupt a blocked source"
     return None

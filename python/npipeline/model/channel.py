@@ -2,20 +2,25 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeVar
+from functools import update_wrapper
+from typing import Any, Self, TypeVar, cast
 
-from npipeline._core import ChannelBase, Signal
+from npipeline._core import ChannelBase, ChannelMethod, Signal
 from npipeline.model.errors import ChannelClosed, ChannelEmpty, ChannelFull
 from npipeline.model.options import check_count
 from npipeline.model.waiting import block, checkpoint, suspend
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_NOTHING: Any = object()
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Tries once, and gives what is falsy if it has to wait for the signal.
 _Attempt = Callable[[Signal | None], R]
+
+
+def _tried_natively(*, sends: bool) -> Callable[[F], F]:
+    """Have the core try the send or receive first. The method runs only if that cannot be done."""
+    return lambda method: cast("F", update_wrapper(ChannelMethod(method, sends), method))
 
 
 class Channel(ChannelBase[T]):
@@ -35,15 +40,15 @@ class Channel(ChannelBase[T]):
     def __repr__(self) -> str:
         return f"<Channel {len(self)}/{self.capacity}{' closed' if self.closed else ''}>"
 
+    @_tried_natively(sends=True)
     async def send(self, item: T, /) -> None:
         """Send an item, waiting while the channel is full. Raises `ChannelClosed` if closed."""
-        if not self._offer(item):
-            await self._retry(self._sender([item]))
+        await self._retry(self._sender([item]))
 
+    @_tried_natively(sends=False)
     async def receive(self) -> T:
         """Take the next item, waiting for one. Raises `ChannelClosed` once closed and empty."""
-        item = self._poll(_NOTHING)
-        return (await self.receive_many(1))[0] if item is _NOTHING else item
+        return (await self.receive_many(1))[0]
 
     async def send_many(self, items: Iterable[T], /) -> None:
         """Send each item in turn. If it is cancelled or closed part-way, those sent stay sent."""
@@ -64,10 +69,8 @@ class Channel(ChannelBase[T]):
     def __aiter__(self) -> Self:
         return self
 
+    @_tried_natively(sends=False)
     async def __anext__(self) -> T:
-        item = self._poll(_NOTHING)
-        if item is not _NOTHING:
-            return item
         try:
             return (await self.receive_many(1))[0]
         except ChannelClosed:

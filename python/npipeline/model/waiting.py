@@ -19,7 +19,7 @@ def block(signal: Signal, timeout: float | None = None) -> None:
     """Sleep this thread. It is a Python lock that it waits on, so Ctrl-C interrupts it."""
     lock = threading.Lock()
     lock.acquire()
-    if signal.arm(lock.release):
+    if not signal.watch() and signal.arm(lock.release):
         lock.acquire(True, -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
 
 

@@ -11,6 +11,7 @@ use std::ptr::null_mut;
 use pyo3::exceptions::{PyStopIteration, PyTypeError};
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{ffi, intern};
 
@@ -85,6 +86,16 @@ pub fn call_method<'py>(
     Ok(call(&receiver.getattr(name)?.into(), &arguments)?)
 }
 
+fn method_type(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static METHOD_TYPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    METHOD_TYPE.import(py, "types", "MethodType")
+}
+
+pub fn bind_method(function: Object, instance: Object) -> PyResult<Object> {
+    let class = method_type(function.py())?.clone().into();
+    Ok(call(&class, &[function, instance])?)
+}
+
 /// A user's function of one item, with all that is the same for each call worked out once.
 pub struct Function {
     callable: Object,
@@ -100,10 +111,7 @@ impl Function {
     pub fn new(function: Object, context: Option<Object>) -> PyResult<Self> {
         let (mut callable, mut receiver) = (function.clone(), None);
         let py = function.py();
-        let method_type = py
-            .import(intern!(py, "types"))?
-            .getattr(intern!(py, "MethodType"))?;
-        if function.bind().is_exact_instance(&method_type) {
+        if function.bind().is_exact_instance(method_type(py)?) {
             callable = function.bind().getattr(intern!(py, "__func__"))?.into();
             receiver = Some(function.bind().getattr(intern!(py, "__self__"))?.into());
         }
@@ -126,20 +134,24 @@ impl Function {
 
     #[inline(always)]
     pub fn call(&self, item: &Object) -> Result<Object, Raised> {
+        let (vectorcall, callable) = (self.vectorcall, self.callable.as_ptr());
+        // SAFETY: each call is given `count` live arguments.
+        let call = |first, count| unsafe {
+            owned(guarded(|| vectorcall(callable, first, count, null_mut())))
+        };
+        if self.count == 1 {
+            return call(&item.as_ptr(), 1);
+        }
         let pointer = |slot: &Option<Object>| slot.as_ref().map_or(null_mut(), Object::as_ptr);
         let arguments = [
             pointer(&self.receiver),
             item.as_ptr(),
             pointer(&self.context),
         ];
-        let first = arguments[usize::from(self.receiver.is_none())..].as_ptr();
-        let (vectorcall, callable) = (self.vectorcall, self.callable.as_ptr());
-        // SAFETY: the `count` arguments from `first` are live objects.
-        unsafe {
-            owned(guarded(|| {
-                vectorcall(callable, first, self.count, null_mut())
-            }))
-        }
+        call(
+            arguments[usize::from(self.receiver.is_none())..].as_ptr(),
+            self.count,
+        )
     }
 
     pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {

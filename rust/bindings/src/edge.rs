@@ -1,12 +1,13 @@
 //! The queue between two stages.
 
 use npipeline_core::capacity::Capacity;
-use npipeline_core::channel::{Channel, Overflow};
+use npipeline_core::channel::Overflow;
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 
+use crate::exclusive::ObjectChannel;
 use crate::object::{Object, Traversal};
 
 /// In an adaptive queue, text and bytes weigh one more for each 16 KiB, so that at its limit it
@@ -16,7 +17,7 @@ const BYTES_PER_WEIGHT: usize = 16 * 1024;
 /// A queue with one sending stage and one receiving stage.
 #[pyclass(frozen, module = "npipeline._core")]
 pub struct Edge {
-    pub channel: Channel<Object>,
+    pub channel: ObjectChannel,
     is_adaptive: bool,
     carries_batches: bool,
 }
@@ -54,7 +55,7 @@ impl Edge {
             other => return Err(PyValueError::new_err(format!("no overflow {other:?}"))),
         };
         Ok(Self {
-            channel: Channel::new(
+            channel: ObjectChannel::new(
                 capacity.map_or_else(Capacity::adaptive, Capacity::fixed),
                 overflow,
             ),
@@ -101,9 +102,11 @@ impl Edge {
 /// An edge as the core's `Inputs` holds it.
 pub struct EdgeHandle(pub Py<Edge>);
 
-impl AsRef<Channel<Object>> for EdgeHandle {
+impl std::ops::Deref for EdgeHandle {
+    type Target = ObjectChannel;
+
     #[inline(always)]
-    fn as_ref(&self) -> &Channel<Object> {
+    fn deref(&self) -> &ObjectChannel {
         &self.0.get().channel
     }
 }

@@ -4,6 +4,17 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use npipeline_core::channel::{Channel, State};
+
+use crate::object::Object;
+
+/// A channel is used only while attached, and runs no Python code under its lock. So with the
+/// GIL nobody can find it locked, and a real mutex would cost more than all the rest of a send.
+#[cfg(not(Py_GIL_DISABLED))]
+pub type ObjectChannel = Channel<Object, Exclusive<State<Object>>>;
+#[cfg(Py_GIL_DISABLED)]
+pub type ObjectChannel = Channel<Object, npipeline_core::sync::Mutex<State<Object>>>;
+
 /// A lock that refuses instead of waiting, as a running generator does. With the GIL it needs no
 /// atomic read-modify-write, which matters because it is taken for every item.
 ///
@@ -34,6 +45,18 @@ impl<T> Exclusive<T> {
             was_taken
         };
         if was_taken { None } else { Some(Guard(self)) }
+    }
+}
+
+#[cfg(not(Py_GIL_DISABLED))]
+impl<T> npipeline_core::sync::Lock<T> for Exclusive<T> {
+    fn new(value: T) -> Self {
+        Self::new(value)
+    }
+
+    #[inline(always)]
+    fn lock(&self) -> impl DerefMut<Target = T> {
+        self.take().expect("the GIL keeps other threads out")
     }
 }
 

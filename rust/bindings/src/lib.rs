@@ -7,9 +7,11 @@ mod channel;
 mod copier;
 mod edge;
 mod exclusive;
+mod handover;
 mod object;
 mod records;
 mod signal;
+mod slots;
 mod stage;
 mod state;
 
@@ -21,7 +23,7 @@ mod _core {
 
     #[pymodule_export]
     use crate::{
-        channel::ChannelBase,
+        channel::{ChannelBase, ChannelCall, ChannelMethod},
         edge::Edge,
         records::{CsvReader, CsvWriter},
         signal::Signal,
@@ -30,7 +32,11 @@ mod _core {
     };
 
     #[pymodule_init]
-    fn init(module: &Bound<'_, PyModule>) {
-        crate::stage::install_slots(module.py());
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let py = module.py();
+        ThreadDriver::install_slots(py);
+        TaskDriver::install_slots(py);
+        ChannelCall::install_slots(py);
+        ChannelMethod::install_slots(py)
     }
 }

@@ -7,6 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyList;
 use pyo3::{Borrowed, ffi};
 
+use crate::channel::ChannelCall;
+
 pub type Traversal = Result<(), PyTraverseError>;
 
 /// Like `Py<PyAny>`, but cloned and dropped without asking whether the thread is attached, which
@@ -66,7 +68,7 @@ impl Object {
 
     #[inline(always)]
     pub fn is_coroutine(&self) -> bool {
-        self.class() == &raw mut ffi::PyCoro_Type
+        self.class() == &raw mut ffi::PyCoro_Type || self.class() == ChannelCall::class()
     }
 
     pub fn from_error(py: Python<'_>, error: PyErr) -> Self {

@@ -48,6 +48,11 @@ impl Signal {
         self.0.arm(Arc::new(Callback(wake)).into())
     }
 
+    /// Waits a moment without sleeping, if that has been paying. Says whether it was notified.
+    fn watch(&self, py: Python<'_>) -> bool {
+        crate::handover::watch(&self.0, py)
+    }
+
     fn notify(&self) {
         self.0.notify();
     }

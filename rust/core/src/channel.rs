@@ -5,12 +5,14 @@
 //! wake-up.
 
 use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::ops::DerefMut;
 use std::sync::Arc;
 
 use crate::capacity::{Capacity, Work};
 use crate::marker::Marker;
 use crate::signal::Signal;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Lock, Mutex};
 
 /// A receiver takes at most this fraction of the capacity at once, so senders can work meanwhile.
 const RUNS_PER_CAPACITY: usize = 4;
@@ -81,7 +83,8 @@ impl Waiters {
     }
 }
 
-struct State<T> {
+/// What a channel keeps under its lock.
+pub struct State<T> {
     entries: VecDeque<Entry<T>>,
     load: usize,
     capacity: Capacity,
@@ -129,12 +132,13 @@ impl<T> State<T> {
     }
 }
 
-pub struct Channel<T> {
-    state: Mutex<State<T>>,
+pub struct Channel<T, L = Mutex<State<T>>> {
+    state: L,
+    item: PhantomData<fn(T) -> T>,
     overflow: Overflow,
 }
 
-impl<T> Channel<T> {
+impl<T, L: Lock<State<T>>> Channel<T, L> {
     pub fn new(capacity: Capacity, overflow: Overflow) -> Self {
         let state = State {
             entries: VecDeque::new(),
@@ -146,13 +150,14 @@ impl<T> Channel<T> {
             receivers: Waiters::default(),
         };
         Self {
-            state: Mutex::new(state),
+            state: L::new(state),
+            item: PhantomData,
             overflow,
         }
     }
 
     /// Queues an item. If the channel is full, `waiter` is notified when it may have room.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &self,
         item: T,
@@ -168,7 +173,7 @@ impl<T> Channel<T> {
     }
 
     #[inline(always)]
-    fn push(mut state: MutexGuard<'_, State<T>>, item: T, weight: u32) {
+    fn push(mut state: impl DerefMut<Target = State<T>>, item: T, weight: u32) {
         state.load += weight as usize;
         state.entries.push_back(Entry::Item { item, weight });
         let receiver = state.receivers.0.pop_front();
@@ -178,7 +183,7 @@ impl<T> Channel<T> {
     #[cold]
     fn send_without_room(
         &self,
-        mut state: MutexGuard<'_, State<T>>,
+        mut state: impl DerefMut<Target = State<T>>,
         item: T,
         weight: u32,
         waiter: Option<&Arc<Signal>>,
@@ -223,7 +228,7 @@ impl<T> Channel<T> {
     }
 
     /// Takes one item, passing over markers. If there is none, `waiter` is notified of the next.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&self, waiter: Option<&Arc<Signal>>) -> Result<T, ReceiveError> {
         let mut state = self.state.lock();
         while let Some(entry) = state.entries.pop_front() {
@@ -354,7 +359,7 @@ pub(crate) fn items<T>(entries: &VecDeque<Entry<T>>) -> impl Iterator<Item = &T>
 
 #[inline(always)]
 fn unlock_and_notify<T>(
-    state: MutexGuard<'_, State<T>>,
+    state: impl DerefMut<Target = State<T>>,
     waiters: impl IntoIterator<Item = Arc<Signal>>,
 ) {
     drop(state);

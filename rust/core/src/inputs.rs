@@ -4,14 +4,16 @@
 //! by two paths is two origins. A barrier passes once it has arrived on every open channel.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
 use crate::capacity::Work;
-use crate::channel::{self, Channel, Entry, ReceiveError, Run};
+use crate::channel::{self, Channel, Entry, ReceiveError, Run, State};
 use crate::marker::{Marker, Origin};
 use crate::operator::Ports;
 use crate::signal::Signal;
+use crate::sync::Lock;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Polled<T> {
@@ -42,7 +44,7 @@ struct Lane<C, T> {
     origin: Origin,
 }
 
-impl<C: AsRef<Channel<T>>, T> Lane<C, T> {
+impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Lane<C, T> {
     fn is_wanted(&self, ports: Ports) -> bool {
         self.status == Status::Flowing && ports.contains(self.port)
     }
@@ -52,8 +54,8 @@ impl<C: AsRef<Channel<T>>, T> Lane<C, T> {
             weight: self.run.weight,
             time: taken_at.elapsed(),
         });
-        let channel = self.channel.as_ref();
-        channel.receive_run(&mut self.run, work, Some(signal))?;
+        self.channel
+            .receive_run(&mut self.run, work, Some(signal))?;
         self.run_taken_at = Some(Instant::now());
         Ok(())
     }
@@ -70,7 +72,7 @@ pub struct Inputs<C, T> {
     origins_opened: Origin,
 }
 
-impl<C: AsRef<Channel<T>>, T> Inputs<C, T> {
+impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
     /// Takes each channel with the port that it feeds.
     pub fn new(channels: impl IntoIterator<Item = (C, usize)>) -> Self {
         let lane = |((channel, port), origin)| Lane {

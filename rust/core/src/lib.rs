@@ -11,4 +11,4 @@ pub mod marker;
 pub mod operator;
 pub mod operators;
 pub mod signal;
-mod sync;
+pub mod sync;

@@ -4,8 +4,9 @@
 //! after everything that was sent.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::sync::Mutex;
+use crate::sync::{Lock, Mutex};
 
 /// A source partition and its path, numbered within one stream. A stream begins in origin 0.
 pub type Origin = u32;
@@ -32,19 +33,29 @@ impl Marker {
 
 /// Carries markers round user code, which sees only items.
 #[derive(Default)]
-pub struct Relay(Mutex<VecDeque<Marker>>);
+pub struct Relay {
+    markers: Mutex<VecDeque<Marker>>,
+    /// Spares the lock for the many items that have no marker before them.
+    has_any: AtomicBool,
+}
 
 impl Relay {
     pub fn push(&self, marker: Marker) {
-        let mut markers = self.0.lock();
+        let mut markers = self.markers.lock();
         if markers.back().is_some_and(|last| marker.supersedes(*last)) {
             markers.pop_back();
         }
         markers.push_back(marker);
+        self.has_any.store(true, Ordering::Release);
     }
 
     #[inline]
     pub fn pop(&self) -> Option<Marker> {
-        self.0.lock().pop_front()
+        if !self.has_any.load(Ordering::Acquire) {
+            return None;
+        }
+        let mut markers = self.markers.lock();
+        self.has_any.store(markers.len() > 1, Ordering::Release);
+        markers.pop_front()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use crate::sync::Mutex;
+use crate::sync::{Lock, Mutex};
 
 #[derive(Default)]
 enum State {

@@ -93,9 +93,9 @@ class Operation:
         return self.pulls or (self.node is not None and overrides(self.node, "dispose", Node))
 
     @property
-    def reads_batches(self) -> bool:
-        """Whether it asks for all that is ready, for which it needs a queue."""
-        return False
+    def reader(self) -> object:
+        """The hook that reads its stream, if it is known."""
+        return None
 
     def input_type(self) -> Any:
         """Give the declared type of its input, or `Any`."""
@@ -132,10 +132,9 @@ class NodeOperation(Operation):
         return None if self.hook is None else colour_of(getattr(self.node, self.hook))
 
     @property
-    def reads_batches(self) -> bool:
-        """Whether its hook mentions `batches`. A wrong guess changes only the speed."""
-        code = getattr(getattr(self.node, self.hook or "", None), "__code__", None)
-        return self.pulls and code is not None and "batches" in code.co_names
+    def reader(self) -> object:
+        """Its hook, if that reads a stream."""
+        return getattr(self.node, self.hook) if self.pulls and self.hook else None
 
     def input_type(self) -> Any:
         """Give the first type argument of its base class."""

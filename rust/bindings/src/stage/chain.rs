@@ -108,16 +108,14 @@ impl Chain {
             "for_each" => (Effect::Consume, Counts::In),
             other => return Err(PyValueError::new_err(format!("no effect {other:?}"))),
         };
-        let action = if is_async {
-            Action::Await
-        } else {
-            Action::Call
+        let function = Function::new(function, context)?;
+        let action = match effect {
+            _ if is_async => Action::Await(function, effect),
+            Effect::Replace => Action::Map(function),
+            Effect::Test => Action::Filter(function),
+            Effect::Consume => Action::Drop(Some(function)),
         };
-        self.step(
-            node,
-            action(Function::new(function, context)?, effect),
-            counts,
-        )
+        self.step(node, action, counts)
     }
 
     /// Counts items into a node.
@@ -131,7 +129,7 @@ impl Chain {
     }
 
     fn discard(&mut self, node: Node) -> PyResult<()> {
-        self.step(node, Action::Drop, Counts::In)
+        self.step(node, Action::Drop(None), Counts::In)
     }
 
     fn take(&mut self, node: Node, count: u64) -> PyResult<()> {

@@ -9,7 +9,6 @@ mod driver;
 mod operator;
 mod queues;
 mod segment;
-mod slots;
 mod source;
 mod split;
 mod task_driver;
@@ -27,7 +26,6 @@ use pyo3::prelude::*;
 
 pub use chain::Chain;
 pub use driver::Driver;
-pub use slots::install_slots;
 pub use task_driver::TaskDriver;
 pub use thread_driver::ThreadDriver;
 

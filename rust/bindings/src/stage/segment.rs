@@ -34,10 +34,12 @@ pub enum Counts {
 }
 
 pub enum Action {
-    Call(Function, Effect),
+    Map(Function),
+    Filter(Function),
     Await(Function, Effect),
     Pass,
-    Drop,
+    /// Ends the item's way, perhaps in a call.
+    Drop(Option<Function>),
 }
 
 pub struct Step {
@@ -47,13 +49,22 @@ pub struct Step {
 }
 
 impl Step {
+    #[inline(always)]
+    fn call(&self, function: &Function, item: &Object) -> Result<Object, Pause> {
+        match function.call(item) {
+            Ok(result) if !result.is_coroutine() => Ok(result),
+            Ok(coroutine) => Err(Pause::fault(item.py(), &self.node, unawaited(&coroutine))),
+            Err(raised) => Err(Pause::fault(item.py(), &self.node, raised)),
+        }
+    }
+
     /// Gives the item to pass on, if any.
     #[inline(always)]
     fn conclude(
         &self,
         effect: Effect,
-        item: Object,
         result: Object,
+        item: Object,
         py: Python<'_>,
     ) -> Result<Option<Object>, Pause> {
         match effect {
@@ -133,39 +144,40 @@ impl Segment {
         mut item: Object,
         py: Python<'_>,
     ) -> Result<Option<Object>, Pause> {
-        for step in &self.steps[first..] {
+        let mut steps = self.steps[first..].iter();
+        while let Some(step) = steps.next() {
             step.node.get().items_in.increment();
-            let (result, effect) = match &step.action {
-                Action::Pass => {
-                    step.count_out();
-                    continue;
+            // Each arm is its own copy of `conclude`, with the effect known.
+            let next = match step.action {
+                Action::Map(ref function) => {
+                    step.conclude(Effect::Replace, step.call(function, &item)?, item, py)?
                 }
-                Action::Drop => return Ok(None),
-                Action::Call(function, effect) => match function.call(&item) {
-                    Ok(result) if result.is_coroutine() => {
-                        return Err(Pause::fault(py, &step.node, unawaited(&result)));
+                Action::Filter(ref function) => {
+                    step.conclude(Effect::Test, step.call(function, &item)?, item, py)?
+                }
+                Action::Pass => Some(item),
+                Action::Drop(ref function) => {
+                    if let Some(function) = function {
+                        step.call(function, &item)?;
                     }
-                    result => (result, *effect),
-                },
-                Action::Await(function, effect) => {
+                    None
+                }
+                Action::Await(ref function, effect) => {
                     match run_inline(function.call(&item).and_then(call::start_awaiting)) {
-                        Ok(result) => (result, *effect),
+                        Ok(Ok(result)) => step.conclude(effect, result, item, py)?,
+                        Ok(Err(raised)) => return Err(Pause::fault(py, &step.node, raised)),
                         Err(suspension) => {
-                            let index = self
-                                .steps
-                                .iter()
-                                .position(|other| std::ptr::eq(other, step));
-                            self.suspended = index.map(|index| (index, *effect, item));
+                            self.suspended =
+                                Some((self.steps.len() - steps.len() - 1, effect, item));
                             return Err(suspension);
                         }
                     }
                 }
             };
-            let result = result.map_err(|raised| Pause::fault(py, &step.node, raised))?;
-            match step.conclude(effect, item, result, py)? {
-                Some(next) => item = next,
-                None => return Ok(None),
-            }
+            let Some(next) = next else {
+                return Ok(None);
+            };
+            item = next;
             step.count_out();
         }
         Ok(Some(item))
@@ -178,7 +190,7 @@ impl Segment {
         };
         let (reply, py, step) = (context.take_reply(), context.py(), &self.steps[index]);
         let result = reply.map_err(|error| Pause::fault(py, &step.node, error))?;
-        let Some(item) = step.conclude(effect, item, result, py)? else {
+        let Some(item) = step.conclude(effect, result, item, py)? else {
             return Ok(None);
         };
         step.count_out();
@@ -206,7 +218,7 @@ impl Segment {
     }
 
     fn is_prompt(&self) -> bool {
-        let is_plain = |step: &Step| matches!(step.action, Action::Pass | Action::Drop);
+        let is_plain = |step: &Step| matches!(step.action, Action::Pass | Action::Drop(None));
         self.steps.iter().all(is_plain)
             && match &self.feed {
                 Feed::Source(source) => source.is_prompt(),
@@ -233,7 +245,11 @@ impl Segment {
             Feed::Link(link) => link.visit(visit)?,
         }
         for step in &self.steps {
-            if let Action::Call(function, _) | Action::Await(function, _) = &step.action {
+            if let Action::Map(function)
+            | Action::Filter(function)
+            | Action::Await(function, _)
+            | Action::Drop(Some(function)) = &step.action
+            {
                 function.visit(visit)?;
             }
         }

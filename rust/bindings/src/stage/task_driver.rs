@@ -3,33 +3,25 @@
 //! Coroutines are stepped inline, and only what one really yields goes up to the event loop. So
 //! it works on any loop, and an item that suspends nothing costs no allocation here.
 
-use pyo3::exceptions::{PyGeneratorExit, PyStopAsyncIteration, PyStopIteration};
-use pyo3::intern;
+use pyo3::exceptions::{PyGeneratorExit, PyStopAsyncIteration};
 use pyo3::prelude::*;
+use pyo3::{PyTypeInfo, ffi, intern};
 
 use super::driver::{Driver, Duty, Pump, Waiting, already_reading};
 use super::{Chain, Pause};
 use crate::call::{self, Sent};
 use crate::object::Object;
+use crate::slots::{Awaitable, as_next, as_send, itself, with_self};
 use crate::state::StageState;
 
 /// Iterates asynchronously over what a chain gives.
 #[pyclass(frozen, extends = Driver, module = "npipeline._core")]
 pub struct TaskDriver;
 
-impl TaskDriver {
-    /// Refuses a second reader while the first is suspended.
+impl Awaitable for TaskDriver {
     #[inline(always)]
-    pub(super) fn begin(driver: &Driver) -> PyResult<()> {
-        driver.started.set(true);
-        match driver.pump()?.suspended {
-            Some(_) => Err(already_reading()),
-            None => Ok(()),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn step(driver: &Driver, value: Option<&Object>, py: Python<'_>) -> PyResult<Sent> {
+    fn step(slf: &Bound<'_, Self>, value: Option<&Object>) -> PyResult<Sent> {
+        let driver = slf.as_super().get();
         let mut pump = driver.pump()?;
         if pump.suspended.is_some()
             && let Some(yielded) =
@@ -37,7 +29,34 @@ impl TaskDriver {
         {
             return Ok(Sent::Yielded(yielded));
         }
-        Self::advance(driver, &mut pump, py)
+        Self::advance(driver, &mut pump, slf.py())
+    }
+}
+
+impl TaskDriver {
+    pub fn install_slots(py: Python<'_>) {
+        unsafe extern "C" fn anext(object: *mut ffi::PyObject) -> *mut ffi::PyObject {
+            // SAFETY: this is a slot of a subclass of `Driver`.
+            unsafe {
+                let begun = with_self(object, |slf: &Bound<'_, Driver>| {
+                    TaskDriver::begin(slf.get())
+                });
+                begun.map_or(std::ptr::null_mut(), |()| itself(object))
+            }
+        }
+        Self::install_await(py);
+        // SAFETY: it does what `__anext__` does, and no instance exists yet.
+        unsafe { (*(*Self::type_object_raw(py)).tp_as_async).am_anext = Some(anext) };
+    }
+
+    /// Refuses a second reader while the first is suspended.
+    #[inline(always)]
+    fn begin(driver: &Driver) -> PyResult<()> {
+        driver.started.set(true);
+        match driver.pump()?.suspended {
+            Some(_) => Err(already_reading()),
+            None => Ok(()),
+        }
     }
 
     #[inline(always)]
@@ -106,23 +125,6 @@ impl TaskDriver {
         }
         Ok(None)
     }
-
-    fn as_iteration(sent: Sent) -> PyResult<Object> {
-        match sent {
-            Sent::Yielded(yielded) => Ok(yielded),
-            Sent::Returned(item) => Err(stop_iteration(item)),
-        }
-    }
-}
-
-/// Made at once, because a tuple or an exception given lazily would not be taken as the value.
-pub(super) fn stop_iteration(item: Object) -> PyErr {
-    let py = item.py();
-    let class = py.get_type::<PyStopIteration>().into();
-    match call::call(&class, std::slice::from_ref(&item)) {
-        Ok(stop) => stop.into_error(py),
-        Err(raised) => raised.into(),
-    }
 }
 
 #[pymethods]
@@ -149,13 +151,13 @@ impl TaskDriver {
         slf
     }
 
-    fn __next__(slf: &Bound<'_, Self>) -> PyResult<Object> {
-        Self::as_iteration(Self::step(slf.as_super().get(), None, slf.py())?)
+    fn __next__(slf: &Bound<'_, Self>) -> PyResult<Option<Object>> {
+        as_next(Self::step(slf, None)?)
     }
 
     #[pyo3(signature = (value, /))]
     fn send(slf: &Bound<'_, Self>, value: Object) -> PyResult<Object> {
-        Self::as_iteration(Self::step(slf.as_super().get(), Some(&value), slf.py())?)
+        as_send(Self::step(slf, Some(&value))?)
     }
 
     #[pyo3(signature = (error, value=None, _traceback=None, /))]
@@ -172,7 +174,7 @@ impl TaskDriver {
         }
         match Self::resume(&mut pump, |coroutine| call::throw(coroutine, error))? {
             Some(yielded) => Ok(yielded),
-            None => Self::as_iteration(Self::advance(driver, &mut pump, py)?),
+            None => as_send(Self::advance(driver, &mut pump, py)?),
         }
     }
 

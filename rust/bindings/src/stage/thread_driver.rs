@@ -1,11 +1,12 @@
 //! The driver of a `def` stage: an iterator that blocks its thread.
 
-use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::{PyTypeInfo, ffi, intern};
 
 use super::driver::{Driver, Duty, Pump};
 use super::{Chain, Pause};
 use crate::object::Object;
+use crate::slots::with_self;
 use crate::state::StageState;
 
 /// Iterates over what a chain gives.
@@ -13,8 +14,23 @@ use crate::state::StageState;
 pub struct ThreadDriver;
 
 impl ThreadDriver {
+    pub fn install_slots(py: Python<'_>) {
+        unsafe extern "C" fn next(object: *mut ffi::PyObject) -> *mut ffi::PyObject {
+            // SAFETY: this is a slot of a subclass of `Driver`.
+            let item = unsafe {
+                with_self(object, |slf: &Bound<'_, Driver>| {
+                    ThreadDriver::next(slf.get(), slf.py())
+                })
+            };
+            item.flatten()
+                .map_or(std::ptr::null_mut(), Object::into_ptr)
+        }
+        // SAFETY: it does what `__next__` does, and no instance exists yet.
+        unsafe { (*Self::type_object_raw(py)).tp_iternext = Some(next) };
+    }
+
     #[inline(always)]
-    pub(super) fn next(driver: &Driver, py: Python<'_>) -> PyResult<Option<Object>> {
+    fn next(driver: &Driver, py: Python<'_>) -> PyResult<Option<Object>> {
         let mut pump = driver.pump()?;
         driver.started.set(true);
         loop {

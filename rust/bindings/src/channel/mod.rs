@@ -1,23 +1,32 @@
 //! The native half of the public `Channel`: whatever can be done at once. When it cannot, the
 //! Python subclass takes over, and waits or raises.
 
+mod call;
+mod method;
+
 use npipeline_core::budget::Budget;
 use npipeline_core::capacity::Capacity;
-use npipeline_core::channel::{Channel, Overflow, ReceiveError, SendError};
+use npipeline_core::channel::{Overflow, ReceiveError, SendError};
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
 
+pub use call::ChannelCall;
+pub use method::ChannelMethod;
+
 use crate::call::call_method;
+use crate::exclusive::{Exclusive, ObjectChannel};
 use crate::object::{Object, Traversal};
 use crate::signal::Signal;
 
 /// The base class of `npipeline.Channel`.
 #[pyclass(frozen, subclass, generic, module = "npipeline._core")]
 pub struct ChannelBase {
-    pub channel: Channel<Object>,
+    pub channel: ObjectChannel,
     /// Shared by the tasks on this channel, so that one that never waits still yields to its loop.
     budget: Budget,
+    /// A finished [`ChannelCall`], to use again.
+    spare_call: Exclusive<Option<Object>>,
 }
 
 impl ChannelBase {
@@ -49,8 +58,9 @@ impl ChannelBase {
     #[new]
     fn new(capacity: usize) -> Self {
         Self {
-            channel: Channel::new(Capacity::fixed(capacity), Overflow::Block),
+            channel: ObjectChannel::new(Capacity::fixed(capacity), Overflow::Block),
             budget: Budget::default(),
+            spare_call: Exclusive::new(None),
         }
     }
 
@@ -111,21 +121,6 @@ impl ChannelBase {
 
     fn __next__(slf: &Bound<'_, Self>) -> PyResult<Object> {
         Self::receive_or(slf, "_next_blocking")
-    }
-
-    /// A task's first try at sending. It fails if the task should yield to its loop first.
-    #[pyo3(signature = (item, /))]
-    fn _offer(&self, item: Object) -> bool {
-        !self.should_yield() && self.channel.send(item, 1, None).is_ok()
-    }
-
-    /// A task's first try at receiving. It gives `nothing` if it fails, as `_offer` can.
-    #[pyo3(signature = (nothing, /))]
-    fn _poll(&self, nothing: Object) -> Object {
-        if self.should_yield() {
-            return nothing;
-        }
-        self.channel.receive(None).unwrap_or(nothing)
     }
 
     /// Whether this channel's tasks have kept their loop for too long since `_yielded`.
