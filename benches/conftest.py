@@ -22,7 +22,7 @@ def _timed(contender):
 
 @pytest.fixture
 def race(benchmark):
-    """Runs `ours` and each peer once a round. A peer is `name: (function, target ratio or None)`."""
+    """Runs `ours` and each peer once a round. A peer is `name: (function, target or None)`."""
 
     def run(workload, items, ours, peers):
         best, checksums = dict.fromkeys(peers, float("inf")), {}

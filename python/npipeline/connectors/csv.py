@@ -169,16 +169,18 @@ class CsvSink(SinkNode[Any]):
         with self._output.open() as file:
             writer = self._resume(file) or (self._columns and self._begin(file, self._columns))
             for batch in batches:
-                for record in batch:
-                    try:
-                        writer = writer or self._begin(file, column_names(record))
-                        if writer.write(record) >= _WRITE_SIZE:
-                            file.write(writer.take())
-                    except RecordError as error:
-                        context.reject(record, error)
-                if writer:
-                    file.write(writer.take())
-                    file.flush()
+                try:
+                    for record in batch:
+                        try:
+                            writer = writer or self._begin(file, column_names(record))
+                            if writer.write(record) >= _WRITE_SIZE:
+                                file.write(writer.take())
+                        except RecordError as error:
+                            context.reject(record, error)
+                finally:
+                    if writer:
+                        file.write(writer.take())
+                        file.flush()
 
     def publish(self) -> None:
         """Replace the file with what was written."""

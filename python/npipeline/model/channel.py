@@ -18,9 +18,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 _Attempt = Callable[[Signal | None], R]
 
 
-def _tried_natively(*, sends: bool) -> Callable[[F], F]:
-    """Have the core try the send or receive first. The method runs only if that cannot be done."""
-    return lambda method: cast("F", update_wrapper(ChannelMethod(method, sends), method))
+def _tried_natively(method: F) -> F:
+    """Have the core try first to send the method's argument, or to receive if it takes none.
+
+    The method itself runs only if that cannot be done at once.
+    """
+    sends = method.__code__.co_argcount == 2
+    return cast("F", update_wrapper(ChannelMethod(method, sends), method))
 
 
 class Channel(ChannelBase[T]):
@@ -40,12 +44,12 @@ class Channel(ChannelBase[T]):
     def __repr__(self) -> str:
         return f"<Channel {len(self)}/{self.capacity}{' closed' if self.closed else ''}>"
 
-    @_tried_natively(sends=True)
+    @_tried_natively
     async def send(self, item: T, /) -> None:
         """Send an item, waiting while the channel is full. Raises `ChannelClosed` if closed."""
         await self._retry(self._sender([item]))
 
-    @_tried_natively(sends=False)
+    @_tried_natively
     async def receive(self) -> T:
         """Take the next item, waiting for one. Raises `ChannelClosed` once closed and empty."""
         return (await self.receive_many(1))[0]
@@ -69,7 +73,7 @@ class Channel(ChannelBase[T]):
     def __aiter__(self) -> Self:
         return self
 
-    @_tried_natively(sends=False)
+    @_tried_natively
     async def __anext__(self) -> T:
         try:
             return (await self.receive_many(1))[0]

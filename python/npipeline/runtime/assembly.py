@@ -96,6 +96,14 @@ class StageAssembly:
         """End the stage in a user's hook, or in the run's caller."""
         self.consumer, self._is_consumed = consumer, True
 
+    def stream_for_caller(self) -> DataStream[Any]:
+        """Give the stream that the stage ends in."""
+        if not self._is_consumed:
+            # It was halted before it had one. Any stream of a halted stage raises the failure.
+            self._drive(Chain.from_edges([]))
+        driver: Any = self._stage.drivers[-1]
+        return DataStream(driver)
+
     def tap(self) -> None:
         """Send a copy of each item to this node's side connections."""
         sides = [queue for queue in self._own_outputs() if queue.connection.is_side]

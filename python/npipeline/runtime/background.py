@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 from npipeline.model.stream import DataStream
 from npipeline.runtime.loop import finish_now
@@ -111,5 +111,4 @@ class StreamedRun(_EnteredRun, Generic[T_co]):
     def _items(self) -> DataStream[T_co]:
         caller = caller_of(self._started())
         assert caller is not None
-        driver: Any = caller.drivers[-1]
-        return DataStream(driver)
+        return caller.assembly.stream_for_caller()

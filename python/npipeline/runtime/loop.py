@@ -79,18 +79,25 @@ class Loop:
                     async for job in self._jobs:
                         tasks.start_soon(job)
 
-                await self.insist(start_jobs)
+                # A job lets an error out only if Ctrl-C hits its first lines. That ends the group.
+                while not tasks.cancel_scope.cancel_called and not await self._attempt(start_jobs):
+                    pass
+                self.close()
 
     async def insist(self, work: Callable[[], Awaitable[object]]) -> None:
         """See `work` through. Ctrl-C and `Task.cancel` pass any shield; they stop the run."""
-        while True:
-            try:
-                await work()
-                return
-            except GeneratorExit:
-                raise
-            except BaseException as interrupt:
-                self._on_interrupt(interrupt)
+        while not await self._attempt(work):
+            pass
+
+    async def _attempt(self, work: Callable[[], Awaitable[object]]) -> bool:
+        try:
+            await work()
+        except GeneratorExit:
+            raise
+        except BaseException as interrupt:
+            self._on_interrupt(interrupt)
+            return False
+        return True
 
     def call(self, coroutine: Coroutine[Any, Any, T], cancel: Latch | None = None) -> T:
         """Run a coroutine for a thread, which waits. Setting `cancel` interrupts it."""

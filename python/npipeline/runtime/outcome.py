@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 
 from npipeline.model.context import get_logger
+from npipeline.model.errors import PipelineCancelled
 
 
 class Outcome:
@@ -23,15 +24,12 @@ class Outcome:
             if not self._is_new(error, place):
                 return
             first = self.failure
-            if first is None:
-                self.failure = error
-            elif self._is_final:
-                get_logger().error("an error came after the run had ended", exc_info=error)
-            elif isinstance(first, Exception) and not isinstance(error, Exception):
-                self.failure = error
-                self._mention(first)
-            else:
+            if first is not None and (self._is_final or _rank(error) <= _rank(first)):
                 self._mention(error)
+                return
+            self.failure = error
+            if first is not None:
+                self._mention(first)
 
     def record_tap(self, error: BaseException, place: str) -> None:
         """Log and list the error of a tap that the run can do without."""
@@ -57,16 +55,20 @@ class Outcome:
 
     def _mention(self, error: BaseException) -> None:
         assert self.failure is not None
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or isinstance(error, PipelineCancelled):
             return
-        if isinstance(self.failure, Exception | KeyboardInterrupt):
+        if isinstance(self.failure, Exception | KeyboardInterrupt) and not self._is_final:
             import traceback
 
             summary = " ".join("".join(traceback.format_exception_only(error)).splitlines())
             add_note(self.failure, f"also failed: {summary}")
         else:
-            # Nobody sees the notes of a cancellation or an exit.
+            # Nobody sees the notes of a cancellation, an exit, or what was already raised.
             get_logger().error("an error came while the run was stopping", exc_info=error)
+
+
+def _rank(error: BaseException) -> int:
+    return 0 if isinstance(error, Exception) else 1 + isinstance(error, KeyboardInterrupt)
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -86,22 +86,25 @@ class Run:
 
     def start(self, inline: Stage | None = None) -> None:
         """Start every stage but the one that the caller runs itself."""
-        self.supervisor.watch(inline)
-        for token in (self._context.cancellation, self._requests):
-            token._cancelled.listen(self._cancel)
-            token._drained.listen(self.drain)
-        # Receivers first, so that no queue fills before its reader exists.
-        for stage in reversed(self._planned):
-            if stage is not inline:
-                self._launch(stage)
-
-    def _launch(self, stage: Stage) -> None:
+        # Receivers start first, so that no queue fills before its reader exists.
+        unstarted = [stage for stage in self._planned if stage is not inline]
         try:
-            stage.start()
+            self.supervisor.watch(inline)
+            for token in (self._context.cancellation, self._requests):
+                token._cancelled.listen(self._cancel)
+                token._drained.listen(self.drain)
+            while unstarted:
+                unstarted[-1].start()
+                unstarted.pop()
         except BaseException as error:
-            self.fail(error)
-            if not isinstance(stage, ThreadStage) or not (stage.thread and stage.thread.ident):
-                stage.let_go(len(stage.members))
+            self._abort_start(unstarted, error)
+            raise
+
+    def _abort_start(self, stages: list[Stage], error: BaseException) -> None:
+        self.fail(error)
+        for stage in stages:
+            # Ctrl-C can interrupt the start of a thread that runs all the same.
+            if not (isinstance(stage, ThreadStage) and stage.thread in threading.enumerate()):
                 self.finish(stage)
 
     def start_feeder(self, owner: Stage, source: Operation, partition: object) -> Edge:
@@ -119,7 +122,11 @@ class Run:
             self.stop([feeder])
         if owner.is_draining:
             feeder.drain()
-        self._launch(feeder)
+        try:
+            feeder.start()
+        except BaseException as error:
+            self._abort_start([feeder], error)
+            raise
         return edge
 
     def fail(self, error: BaseException, place: str | None = None) -> None:
@@ -135,6 +142,9 @@ class Run:
             if stage.source:
                 stage.source.refuse_more()
             self.supervisor.expect_progress(stage)
+            # It holds no node, and its task may never leave the block before the loop ends.
+            if stage.is_caller and self.loop.is_callers:
+                self.finish(stage)
 
     def _cancel(self) -> None:
         # Once publishing has begun, it is too late to leave the old output in place.

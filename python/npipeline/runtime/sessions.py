@@ -4,7 +4,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from npipeline.runtime.loop import finish_now, is_cancellation, make_thread
+from npipeline.runtime.loop import finish_now, make_thread
 from npipeline.runtime.run import Run
 from npipeline.runtime.stage import Stage
 
@@ -12,6 +12,12 @@ from npipeline.runtime.stage import Stage
 def caller_of(run: Run) -> Stage | None:
     """Give the stage that ends in the caller, if the run is streamed."""
     return next((stage for stage in run.stages if stage.is_caller), None)
+
+
+def _raise_interrupt(run: Run) -> None:
+    """Keep the block from running after a Ctrl-C that the run has caught as it started."""
+    if isinstance(run.outcome.failure, KeyboardInterrupt):
+        raise run.outcome.failure
 
 
 async def _leave(run: Run, error: BaseException | None) -> None:
@@ -39,15 +45,16 @@ class ThreadSession:
         try:
             run.start(inline=caller)
             if run.stages != [caller]:
-                thread = make_thread("supervisor", run.supervisor.wait)
-                thread.start()
-                self._thread = thread
+                self._thread = make_thread("supervisor", run.supervisor.wait)
+                self._thread.start()
             if caller:
                 finish_now(caller.open())
+            _raise_interrupt(run)
         except BaseException as error:
-            run.fail(error)
-        if run.outcome.failure is not None and (caller or self._thread is None):
-            self.exit(None)
+            if self._thread not in threading.enumerate():
+                self._thread = None
+            self.exit(error)
+            raise
 
     def exit(self, error: BaseException | None) -> None:
         """End the run, and raise its failure unless that is `error`, which is on its way."""
@@ -87,6 +94,7 @@ async def task_session(run: Run) -> AsyncIterator[None]:
                 run.start(inline=caller)
                 if caller:
                     await caller.open()
+                _raise_interrupt(run)
                 yield
             except BaseException as raised:
                 error = raised
@@ -97,9 +105,10 @@ async def task_session(run: Run) -> AsyncIterator[None]:
                 run.fail(interrupt)
                 run.failure_was_raised = False
     except BaseException as interrupt:
-        # The caller was cancelled while the task group waited. That outranks any failure.
-        if not is_cancellation(run.outcome.failure):
-            run.outcome.record(interrupt)
+        # A cancellation or Ctrl-C came while the task group waited. That outranks any failure.
+        while isinstance(interrupt, BaseExceptionGroup):
+            interrupt = interrupt.exceptions[0]
+        run.fail(interrupt)
         run.failure_was_raised = False
     run.supervisor.conclude(raised=error)
     if error is not None:

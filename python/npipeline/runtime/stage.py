@@ -59,7 +59,7 @@ class Stage(ABC):
         self.is_cleaning = False
         self.is_settled = False
         self.has_failed = False
-        self._assembly = StageAssembly(self)
+        self.assembly = StageAssembly(self)
         self._set_up: list[Member] = []
         self._to_close: list[tuple[str, Any]] = []
         self._began = self._ended = self._starved = self._blocked = 0.0
@@ -74,6 +74,11 @@ class Stage(ABC):
     def names(self) -> tuple[str, ...]:
         """The names of its nodes."""
         return tuple(member.vertex.name for member in self.members)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether its thread or task has got as far as `open`."""
+        return self._began != 0
 
     def stats(self) -> StageStats:
         """Give its times."""
@@ -141,10 +146,10 @@ class Stage(ABC):
                 if not await self._attempt(member.vertex.name, "setup()", hook, member):
                     return
                 self._set_up.append(member)
-        await self._assembly.assemble()
+        await self.assembly.assemble()
 
     async def _work(self) -> None:
-        sink, driver, consumer = self.members[-1], self.drivers[-1], self._assembly.consumer
+        sink, driver, consumer = self.members[-1], self.drivers[-1], self.assembly.consumer
         if consumer is None:
             await self.exhaust(driver)
             return

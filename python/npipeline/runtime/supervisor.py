@@ -47,8 +47,7 @@ class Supervisor:
 
     def expect_progress(self, stage: Stage) -> None:
         """Start the grace period of a stage that was told to stop."""
-        can_be_left = isinstance(stage, ThreadStage) or not self._run.loop.is_callers
-        if can_be_left and stage is not self._inline and stage.deadline is None:
+        if stage is not self._inline and stage.deadline is None:
             stage.deadline = time.monotonic() + GRACE
             self.notify()
 
@@ -90,6 +89,8 @@ class Supervisor:
 
     def _check(self, stage: Stage, now: float) -> None:
         stage.deadline = None
+        if stage.has_begun and self._run.loop.is_callers and not isinstance(stage, ThreadStage):
+            return  # A task on the caller's loop cannot outlive the run.
         if not all(feeder.finished.is_set for feeder in stage.feeders):
             stage.deadline = now + GRACE
         elif self._run.outcome.failure is not None or (

@@ -1,0 +1,27 @@
+import threading
+
+import pytest
+from support import ASYNC, SYNC, Kit, Runner
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    before = set(threading.enumerate())
+    yield
+    left = [thread.name for thread in set(threading.enumerate()) - before]
+    assert not [name for name in left if name.startswith("npipeline")]
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["blocking", "asyncio", "trio"])
+def run(request):
+    return Runner(request.param)
+
+
+@pytest.fixture(params=[SYNC, ASYNC])
+def kit(request):
+    return Kit(request.param)

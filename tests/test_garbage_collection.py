@@ -1,0 +1,91 @@
+"""Objects held in Rust are visible to the collector."""
+
+import gc
+import sys
+import weakref
+
+import pytest
+from npipeline import Channel, PipelineBuilder, PipelineRunner
+from npipeline._core import Chain, Edge, NodeState, StageState, ThreadDriver
+from support import unchanged
+
+
+class Holder:
+    pass
+
+
+def in_channel(item):
+    channel = Channel(1)
+    channel.send_nowait(item)
+    return channel
+
+
+def driver_over(item, add):
+    """A driver that has been pulled until its next edge is full, or its input empty."""
+
+    class Host:
+        def wait(self, *arguments):
+            raise TimeoutError
+
+        def breathe(self):
+            pass
+
+    node, channel = NodeState("node"), Channel(3)
+    channel.send_many_blocking([item] * 3)
+    chain = Chain.from_channel(node, channel)
+    add(chain, node)
+    driver = ThreadDriver(chain, Host(), StageState())
+    with pytest.raises(TimeoutError):
+        list(driver)
+    return driver
+
+
+def full_edges(chain, node):
+    chain.split(node, [[Edge(1, "block", False), Edge(1, "block", False)]], False, None, None)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        in_channel,
+        lambda item: driver_over(item, lambda chain, node: chain.batch(node, 10, None)),
+        lambda item: driver_over(item, full_edges),
+        lambda item: driver_over(
+            0, lambda c, node: c.call(node, "map", lambda _: item, None, False)
+        ),
+    ],
+)
+def test_a_cycle_through_rust_is_collected(hold):
+    item = Holder()
+    item.holder, alive = hold(item), weakref.ref(item)
+    holder = item.holder
+    del item
+    gc.collect()
+    assert alive().holder is holder
+    del holder
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_run_leaves_reference_counts_as_they_were(kit):
+    item = Holder()
+
+    def run():
+        builder = PipelineBuilder()
+        source = builder.add_source(kit.source([item] * 100)).map(kit.function(unchanged))
+        source.batch(3).flatten().merge(source).take(150).discard()
+        PipelineRunner().run(builder)
+        kit.nodes.clear()
+
+    before = sys.getrefcount(item)
+    run()
+    gc.collect()
+    assert sys.getrefcount(item) == before
+
+
+def test_collecting_during_a_run_is_safe(kit):
+    builder, sink = PipelineBuilder(), kit.sink(on_item=lambda _: gc.collect(0))
+    source = builder.add_source(kit.source([number] for number in range(500)))
+    source.batch(7).flatten().merge(source.buffer(3)).to(sink)
+    PipelineRunner().run(builder)
+    assert sorted(sink.items) == sorted([[number] for number in range(500)] * 2)

@@ -1,0 +1,136 @@
+"""Ctrl-C and exit, in real processes."""
+
+import signal
+
+import pytest
+from support import finish_script, start_script
+
+RUN = {
+    "run": "PipelineRunner().run(b)",
+    "start": "with PipelineRunner().start(b):\n    time.sleep(60)",
+    "asyncio": "asyncio.run(PipelineRunner().run_async(b))",
+    "trio": "import trio; trio.run(PipelineRunner().run_async, b)",
+}
+
+# No Python code runs for an item, so only the engine's own checks can notice the signal.
+ENDLESS = """
+class Zeros(SourceNode):
+    def open_stream(self, context):
+        print("ready")
+        return itertools.repeat(0)
+    def dispose(self):
+        print("disposed")
+b.add_source(Zeros).filter(bool).batch(10, {timeout}).discard()
+"""
+
+
+def interrupt(script):
+    process = start_script(script)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGINT)
+    output, errors = finish_script(process)
+    assert errors.splitlines()[-1] == "KeyboardInterrupt", errors
+    assert "Warning" not in errors
+    assert "Group" not in errors
+    return output
+
+
+@pytest.mark.parametrize("timeout", [None, 1])
+@pytest.mark.parametrize("way", RUN)
+def test_ctrl_c_stops_a_filter_that_rejects_everything(way, timeout):
+    assert interrupt(ENDLESS.format(timeout=timeout) + RUN[way]) == "disposed\n"
+
+
+@pytest.mark.parametrize("way", RUN)
+def test_ctrl_c_stops_an_async_stage_that_never_suspends(way):
+    script = ENDLESS.format(timeout=None).replace("def open_stream", "async def open_stream")
+    assert interrupt(script + RUN[way]) == "disposed\n"
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        "Channel(1).receive_blocking()",
+        "b.add_source(Channel(1)).discard(); PipelineRunner().run(b)",
+        "with PipelineRunner().stream(b.add_source(Channel(1)).buffer()) as items: list(items)",
+    ],
+)
+def test_ctrl_c_interrupts_a_wait(waiting):
+    announce = "import threading; threading.Timer(0.3, print, ['ready']).start()\n"
+    assert interrupt(announce + waiting) == ""
+
+
+@pytest.mark.parametrize("place", ["TaskStage._live_in_scopes", "Loop.insist"])
+def test_ctrl_c_in_the_first_lines_of_a_task_does_not_hang(place):
+    process = start_script(f"""
+        import trio
+        from npipeline.runtime.loop import Loop
+        from npipeline.runtime.task_stage import TaskStage
+        async def interrupted(*arguments): raise KeyboardInterrupt
+        {place} = interrupted
+        b.add_source(Channel(1)).for_each(trio.sleep)
+        trio.run(PipelineRunner().run_async, b)
+    """)
+    assert finish_script(process)[1].splitlines()[-1] == "KeyboardInterrupt"
+
+
+def test_a_signal_handler_can_drain():
+    process = start_script("""
+        import signal
+        token = CancellationToken()
+        signal.signal(signal.SIGTERM, lambda *_: token.drain())
+        async def source():
+            yield "ready"
+            await asyncio.sleep(600)
+        b.add_source(source()).for_each(print)
+        print(asyncio.run(PipelineRunner().run_async(b, PipelineContext({}, token))).drained)
+    """)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGTERM)
+    assert finish_script(process) == ("True\n", "")
+
+
+def test_a_run_that_is_never_stopped_is_disposed_at_exit():
+    process = start_script("""
+        class Sink(ListSink):
+            def setup(self, context): ready.send_nowait(1)
+            def dispose(self): print("disposed")
+        async def same(item): return item
+        ready = Channel(1)
+        b.add_source(itertools.count()).map(same).buffer().to(Sink)
+        run = PipelineRunner().start(b).__enter__()
+        ready.receive_blocking()
+    """)
+    assert (*finish_script(process), process.returncode) == ("disposed\n", "", 0)
+
+
+@pytest.mark.parametrize("entered", ["start(b)", "stream(outlet)"])
+def test_a_block_that_is_never_left_does_not_keep_asyncio_from_ending(entered):
+    process = start_script(f"""
+        outlet = b.add_source(itertools.count())
+        outlet.discard()
+        async def main():
+            main.run = PipelineRunner().{entered}
+            await main.run.__aenter__()
+            await asyncio.sleep(0.01)
+        asyncio.run(main())
+        print(main.run.done)
+    """)
+    assert finish_script(process)[0] == "True\n"
+
+
+@pytest.mark.parametrize("work", ["pass", "time.sleep(0.001)"])
+def test_a_thread_still_in_user_code_does_not_crash_the_exit(work):
+    process = start_script(f"""
+        ready = Channel(1)
+        def forever(item):
+            ready.send_nowait(1)
+            while True: {work}
+        class SlowToDelete:
+            def __del__(self, sleep=time.sleep): sleep(0.1)
+        keep = sys.modules["slow"] = SlowToDelete()
+        b.add_source([1]).map(forever).take(5).discard()
+        run = PipelineRunner().start(b).__enter__()
+        ready.receive_blocking()
+    """)
+    assert (*finish_script(process), process.returncode) == ("", "", 0)

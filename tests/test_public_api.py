@@ -1,0 +1,40 @@
+"""What `import npipeline` gives."""
+
+import inspect
+import subprocess
+import sys
+
+import npipeline
+import npipeline.connectors.csv
+import npipeline.records
+import pytest
+
+MODULES = [npipeline, npipeline.connectors.csv, npipeline.records]
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_every_public_member_has_a_docstring(module):
+    missing = []
+    for name in module.__all__:
+        public = getattr(module, name)
+        members = [
+            (f"{name}.{attribute}", member)
+            for base in getattr(public, "__mro__", ())
+            if base.__module__.startswith("npipeline")
+            for attribute, member in vars(base).items()
+            if not attribute.startswith("_")
+            and (callable(member) or inspect.isdatadescriptor(member))
+        ]
+        missing += [path for path, member in [(name, public), *members] if not member.__doc__]
+    assert missing == []
+
+
+def test_a_pipeline_of_plain_functions_imports_no_event_loop():
+    program = """
+import sys, npipeline
+builder = npipeline.PipelineBuilder()
+builder.add_source([1]).buffer().discard()
+npipeline.PipelineRunner().run(builder)
+print(sorted({"anyio", "asyncio", "logging"} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
