@@ -14,7 +14,7 @@ from npipeline import (
     PipelineRunner,
     SinkNode,
 )
-from npipeline.runtime.stage import Stage
+from npipeline.runtime.waits import Waits
 from support import (
     DEADLINE,
     AsyncSink,
@@ -138,8 +138,8 @@ def test_an_item_does_not_wait_for_a_later_one(kit):
 
 
 def test_a_quiet_source_beside_an_ended_one_causes_no_wake_ups(kit, monkeypatch):
-    waits, begin_wait = [], Stage.begin_wait
-    monkeypatch.setattr(Stage, "begin_wait", lambda *a: waits.append(a[2]) or begin_wait(*a))
+    waits, begin_wait = [], Waits.begin
+    monkeypatch.setattr(Waits, "begin", lambda *a: waits.append(a[2]) or begin_wait(*a))
     quiet, builder, sink = Channel(1), PipelineBuilder(), kit.sink()
     builder.add_source(quiet).merge(builder.add_source([1])).to(sink)
     with PipelineRunner().start(builder):

@@ -11,7 +11,7 @@ import attrs
 import pytest
 from npipeline import BranchNode, ListSink, PipelineBuilder, PipelineRunner
 from npipeline.connectors.csv import CsvSink
-from support import DEADLINE, Boom, Sink, fail_on, notes
+from support import DEADLINE, Boom, Sink, fail_on, notes, wait_until
 
 
 @dataclass
@@ -192,3 +192,16 @@ def test_route_takes_the_first_match_with_predicates_of_both_colours(run):
         routes[name].to(sink)
     run(builder)
     assert [sink.items for sink in sinks.values()] == [[0, 1, 2], [4, 6], [3, 5, 7]]
+
+
+def test_an_error_that_a_tap_has_had_still_fails_the_main_path(run):
+    error, builder = Boom(), PipelineBuilder()
+    tap = Sink(on_item=fail_on(0, error))
+
+    def fail_after_the_tap(item):
+        wait_until(lambda: tap.disposals)
+        raise error
+
+    builder.add_source([0]).tap(tap).for_each(fail_after_the_tap)
+    with pytest.raises(Boom):
+        run(builder)

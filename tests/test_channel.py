@@ -211,3 +211,17 @@ async def test_calls_behave_as_coroutines():
         channel.send()
     gc.collect()
     assert await channel.receive_many() == [2, 1, 4]
+
+
+def test_a_receiver_whose_loop_was_closed_passes_its_wake_up_on():
+    channel, loop, received = Channel(1), asyncio.new_event_loop(), []
+    abandoned = loop.create_task(channel.receive())
+    loop.run_until_complete(asyncio.sleep(0))
+    loop.set_exception_handler(lambda *_: None)
+    loop.close()
+    receiver = in_thread(lambda: received.append(channel.receive_blocking()))
+    receiver.join(0.05)
+    channel.send_nowait("item")
+    receiver.join(DEADLINE)
+    abandoned.get_coro().close()
+    assert received == ["item"]

@@ -1,19 +1,24 @@
 """Nothing opens before the run, and everything is closed once, where it ran."""
 
+import asyncio
 import itertools
 import threading
+from contextlib import suppress
 
 import anyio
 import pytest
 from npipeline import (
+    CancellationToken,
     ListSink,
     PipelineBuilder,
+    PipelineCancelled,
+    PipelineContext,
     PipelineRunner,
     SinkNode,
     SourceNode,
     TransformNode,
 )
-from support import DEADLINE, AsyncSink, Boom, Sink, Source, fail_on, notes, unchanged
+from support import DEADLINE, AsyncSink, Boom, Sink, Source, fail_on, notes, unchanged, wait_until
 
 
 def explode(*arguments):
@@ -244,3 +249,84 @@ def test_a_drain_leaves_a_stuck_source_and_finishes_the_rest(release):
     with pytest.warns(RuntimeWarning, match="'stuck'"), PipelineRunner().start(builder):
         entered.wait(DEADLINE)
     assert (sink.items, sink.published) == ([[0, 1, 2]], 1)
+
+
+@pytest.mark.parametrize("ending", ["drain", "cancel", "stop"])
+def test_on_asyncio_a_cancelled_source_may_await_in_its_finally(ending):
+    token, events = CancellationToken(), []
+
+    async def source():
+        try:
+            yield 1
+            await asyncio.sleep(DEADLINE)
+        finally:
+            await asyncio.sleep(0.01)
+            events.append("closed")
+
+    builder = PipelineBuilder()
+    builder.add_source(source()).buffer().take(1 + (ending != "stop")).for_each(
+        lambda _: ending == "stop" or getattr(token, ending)()
+    )
+    with suppress(PipelineCancelled):
+        PipelineRunner().run(builder, PipelineContext(cancellation=token))
+    assert events == ["closed"]
+
+
+def test_a_sink_told_of_a_failure_may_await_in_its_finally(run):
+    class Careful(AsyncSink):
+        async def consume(self, stream, context):
+            try:
+                await super().consume(stream, context)
+            finally:
+                await anyio.sleep(0.01)
+                self.closed = True
+
+    def items():
+        yield 1
+        wait_until(lambda: sink.items)
+        raise Boom
+
+    builder, sink = PipelineBuilder(), Careful()
+    builder.add_source(items()).to(sink)
+    with pytest.raises(Boom):
+        run(builder)
+    assert sink.closed
+
+
+def test_a_cancelled_node_does_not_go_on_past_its_own_task_group(run):
+    token, events = CancellationToken(), []
+
+    async def fan_in(item):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(anyio.sleep_forever)
+            token.cancel()
+        events.append("went on")
+
+    builder = PipelineBuilder()
+    builder.add_source([1]).for_each(fan_in)
+    with pytest.raises(PipelineCancelled):
+        run(builder, PipelineContext(cancellation=token))
+    assert events == []
+
+
+def test_a_node_that_ignores_its_cancellation_is_cancelled_again():
+    token = CancellationToken()
+
+    async def stubborn(item):
+        token.cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(DEADLINE)
+        await anyio.sleep_forever()
+
+    builder = PipelineBuilder()
+    builder.add_source([1]).for_each(stubborn)
+    with pytest.raises(PipelineCancelled):
+        PipelineRunner().run(builder, PipelineContext(cancellation=token))
+
+
+def test_a_dispose_that_fails_after_publishing_says_so():
+    builder, sink = PipelineBuilder(), Sink()
+    sink.dispose = explode
+    builder.add_source([1]).to(sink)
+    with pytest.raises(Boom, match="after its output was published"):
+        PipelineRunner().run(builder)

@@ -193,3 +193,7 @@ def test_appending_keeps_the_records_before_a_bad_one(path):
     with pytest.raises(RecordError):
         write(path, [{"n": 1}, {"n": [2]}], append=True)
     assert path.read_text() == "n\n1\n"
+
+
+def test_a_number_that_holds_the_delimiter_is_quoted(path):
+    assert write(path, [Pair(-1, 2)], delimiter="-") == b'b-a\n"-1"-2\n'

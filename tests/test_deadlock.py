@@ -1,6 +1,7 @@
 """Stages that wait only for each other get more room, and then an error."""
 
 import asyncio
+import itertools
 import time
 
 import anyio
@@ -86,3 +87,20 @@ def test_a_merge_that_gives_up_waiting_is_no_deadlock(run):
     builder, sink = unevenly_merged(Priority, 5000)
     run(builder)
     assert sink.items == list(range(5000))
+
+
+def test_a_given_capacity_is_exact():
+    class Lagging(MergeNode):
+        def merge(self, streams, context):
+            ahead, behind = map(iter, streams)
+            yield from itertools.islice(ahead, 99)
+            for pair in zip(ahead, behind, strict=False):
+                yield from pair
+
+    builder, sink = PipelineBuilder(), ListSink()
+    source, merge = builder.add_source(range(1000)), builder.add_merge(Lagging)
+    for _ in range(2):
+        builder.connect(source, merge, capacity=100)
+    merge.to(sink)
+    PipelineRunner().run(builder)
+    assert len(sink.items) == 99 + 2 * 901

@@ -1,5 +1,6 @@
 """A node that needs no more stops only what feeds nothing else."""
 
+import asyncio
 import itertools
 
 import anyio
@@ -143,3 +144,25 @@ async def test_a_second_reader_of_one_stream_is_refused():
             with pytest.raises(RuntimeError, match="already being read"):
                 await read()
             tasks.cancel_scope.cancel()
+
+
+def test_each_read_is_its_own_awaitable():
+    async def main():
+        channel = Channel(2)
+        async with PipelineRunner().stream(PipelineBuilder().add_source(channel)) as stream:
+            items = aiter(stream)
+            asyncio.ensure_future(anext(items)).cancel()
+            asyncio.get_running_loop().call_later(0.01, channel.send_many_blocking, "ab")
+            first = await asyncio.wait_for(anext(items), DEADLINE)
+            channel.send_nowait("c")
+            return first, await asyncio.gather(anext(items), anext(items))
+
+    assert asyncio.run(main()) == ("a", ["b", "c"])
+
+
+def test_flatten_leaves_the_callers_iterators_open():
+    channel, builder = Channel(2), PipelineBuilder()
+    channel.send_many_blocking([1, 2])
+    builder.add_source([channel]).flatten().take(1).discard()
+    PipelineRunner().run(builder)
+    assert (channel.closed, len(channel)) == (False, 1)

@@ -84,8 +84,45 @@ def test_a_run_leaves_reference_counts_as_they_were(kit):
 
 
 def test_collecting_during_a_run_is_safe(kit):
-    builder, sink = PipelineBuilder(), kit.sink(on_item=lambda _: gc.collect(0))
+    builder, sink = PipelineBuilder(), kit.sink(on_item=lambda item: item[0] % 50 or gc.collect())
     source = builder.add_source(kit.source([number] for number in range(500)))
     source.batch(7).flatten().merge(source.buffer(3)).to(sink)
     PipelineRunner().run(builder)
     assert sorted(sink.items) == sorted([[number] for number in range(500)] * 2)
+
+
+def test_finished_iterators_are_freed_as_the_run_goes(kit):
+    alive, most = weakref.WeakSet(), []
+
+    class Once:
+        def __init__(self):
+            self.items = [1]
+            alive.add(self)
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            if not self.items:
+                raise StopIteration
+            return self.items.pop()
+
+    class AsyncOnce(Once):
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            if not self.items:
+                raise StopAsyncIteration
+            return self.items.pop()
+
+    async def make_async(item):
+        return AsyncOnce()
+
+    builder = PipelineBuilder()
+    expanded = builder.add_source(range(5000)).flat_map(
+        make_async if kit.is_async else lambda _: Once()
+    )
+    expanded.to(kit.sink(on_item=lambda _: most.append(len(alive))))
+    PipelineRunner().run(builder)
+    assert max(most) == 1

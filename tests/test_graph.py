@@ -320,3 +320,24 @@ def test_mermaid_keeps_names_as_text():
         '    n5 -->|"big"| n6',
         "    n6 --> n8",
     ]
+
+
+def test_a_very_long_chain_runs(kit):
+    builder, sink = PipelineBuilder(), ListSink()
+    outlet = builder.add_source(range(3))
+    for _ in range(1500):
+        outlet = outlet.via(kit.stream_transform(unchanged)).take(9)
+    outlet.to(sink)
+    PipelineRunner().run(builder)
+    assert sink.items == [0, 1, 2]
+
+
+def test_a_timeout_that_the_planner_could_not_see_is_refused():
+    class Late(BatchNode):
+        def setup(self, context):
+            self.timeout = 1
+
+    builder = PipelineBuilder()
+    builder.add_source([1]).via(Late(2)).discard()
+    with pytest.raises(ValueError, match="before the run"):
+        PipelineRunner().run(builder)

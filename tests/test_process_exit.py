@@ -60,7 +60,7 @@ def test_ctrl_c_interrupts_a_wait(waiting):
     assert interrupt(announce + waiting) == ""
 
 
-@pytest.mark.parametrize("place", ["TaskStage._live_in_scopes", "Loop.insist"])
+@pytest.mark.parametrize("place", ["TaskStage._live_in_scopes", "Loop.serve"])
 def test_ctrl_c_in_the_first_lines_of_a_task_does_not_hang(place):
     process = start_script(f"""
         import trio
@@ -134,3 +134,47 @@ def test_a_thread_still_in_user_code_does_not_crash_the_exit(work):
         ready.receive_blocking()
     """)
     assert (*finish_script(process), process.returncode) == ("", "", 0)
+
+
+@pytest.mark.parametrize("method", ["__del__", "__bool__"])
+def test_a_daemon_thread_in_a_special_method_does_not_crash_the_exit(method):
+    process = start_script(f"""
+        import threading
+        ready = Channel(1)
+        class Item:
+            def {method}(self, sleep=time.sleep):
+                ready.close()
+                while True: sleep(0.001)
+        class SlowToDelete:
+            def __del__(self, sleep=time.sleep): sleep(0.1)
+        sys.modules["slow"] = SlowToDelete()
+        b.add_source([1]).filter(lambda _: Item()).discard()
+        threading.Thread(target=PipelineRunner().run, args=[b], daemon=True).start()
+        list(ready)
+    """)
+    assert (*finish_script(process), process.returncode) == ("", "", 0)
+
+
+@pytest.mark.parametrize("entered", ["start(b)", "stream(outlet)"])
+def test_a_generator_that_holds_a_block_open_does_not_hang_the_exit(entered):
+    process = start_script(f"""
+        outlet = b.add_source(itertools.count()).buffer()
+        outlet.discard()
+        def hold():
+            with PipelineRunner().{entered}:
+                yield
+        held = hold()
+        next(held)
+    """)
+    assert (*finish_script(process), process.returncode) == ("", "", 0)
+
+
+def test_a_block_that_is_never_left_does_not_keep_trio_from_ending():
+    process = start_script("""
+        import trio
+        b.add_source(Channel(1)).for_each(trio.sleep)
+        run = PipelineRunner().start(b)
+        trio.run(run.__aenter__)
+        print(run.done)
+    """)
+    assert finish_script(process) == ("True\n", "")

@@ -305,3 +305,26 @@ async def test_a_node_can_be_tested_by_calling_it(kit):
     assert list(DataStream(range(5)).batches(2)) == [[0, 1], [2, 3], [4]]
     with pytest.raises(Boom):
         context.reject(1, Boom())
+
+
+def test_leaving_a_stream_drains_an_endless_source_that_has_another_sink(kit):
+    outlet, other = PipelineBuilder().add_source(kit.source(itertools.count())), kit.sink()
+    outlet.to(other)
+    with PipelineRunner().stream(outlet) as items:
+        next(iter(items))
+    assert (other.saw_end, len(other.items)) == (True, kit.nodes[0].produced)
+
+
+@pytest.mark.anyio
+async def test_a_block_may_be_left_by_another_task(kit):
+    async def rows():
+        outlet = PipelineBuilder().add_source(kit.source(itertools.count()))
+        async with PipelineRunner().stream(outlet) as items:
+            async for item in items:
+                yield item
+
+    generator = rows()
+    assert await anext(generator) == 0
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(generator.aclose)
+    assert kit.nodes[0].disposals == 1

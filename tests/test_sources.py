@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 
 import anyio
 import anyio.lowlevel
@@ -19,7 +20,8 @@ from npipeline import (
     SourceNode,
     TransformNode,
 )
-from support import DEADLINE, AsyncSource, Boom, Sink, fail_on, unchanged, wait_until
+from npipeline.model.cancellation import NodeToken
+from support import DEADLINE, AsyncSource, Boom, Sink, fail_on, in_thread, unchanged, wait_until
 
 
 async def count_to(stop):
@@ -260,3 +262,58 @@ def test_a_node_can_drain_its_own_run():
     builder.add_source(itertools.count()).via(Enough).to(sink)
     assert PipelineRunner().run(builder).drained
     assert sink.items == [0, 1, 2]
+
+
+def test_a_bounded_source_that_ends_on_its_token_was_still_cut_short(monkeypatch):
+    class Watching(SourceNode):
+        bounded = True
+
+        def open_stream(self, context):
+            async def items():
+                while not context.cancellation.cancelled:
+                    yield 1
+
+            return items()
+
+    # The source gets time to notice its token before the drain goes on.
+    fire = NodeToken.fire
+    monkeypatch.setattr(NodeToken, "fire", lambda token: (fire(token), time.sleep(0.02)))
+    token, builder, sink = CancellationToken(), PipelineBuilder(), Sink()
+    builder.add_source(Watching).to(sink)
+    drainer = in_thread(lambda: (wait_until(lambda: sink.items), token.drain()))
+    PipelineRunner().run(builder, PipelineContext(cancellation=token))
+    drainer.join(DEADLINE)
+    assert (sink.saw_end, sink.published) == (True, 0)
+
+
+def test_a_drain_lets_an_async_setup_finish(kit):
+    source, builder = kit.source([1]), PipelineBuilder()
+    source.setup = lambda context: anyio.sleep(0.05)
+    builder.add_source(source).discard()
+    with PipelineRunner().start(builder) as run:
+        pass
+    assert (run.result.drained, source.disposals) == (True, 1)
+
+
+def test_a_drain_lets_an_ended_stream_close(run):
+    token, closed = CancellationToken(), []
+
+    class Cursor(SourceNode):
+        async def open_stream(self, context):
+            return self
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            raise StopAsyncIteration
+
+        async def aclose(self):
+            token.drain()
+            await anyio.sleep(0.02)
+            closed.append(self)
+
+    builder = PipelineBuilder()
+    builder.add_source(Cursor).discard()
+    run(builder, PipelineContext(cancellation=token))
+    assert len(closed) == 1

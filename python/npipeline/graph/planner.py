@@ -10,6 +10,9 @@ from npipeline.graph.reading import asks_for_batches, may_interrupt_reads
 from npipeline.graph.topology import Connection, Graph, Vertex
 from npipeline.model.colours import Colour
 
+# Few enough nested calls for a small thread stack, and for Python's recursion limit.
+_DEEPEST = 64
+
 
 @dataclass(eq=False)
 class StagePlan:
@@ -18,11 +21,13 @@ class StagePlan:
     Attributes:
         reason: Why the first is not fused with what feeds it. Empty for a source.
         colour: The colour of its user code. Without any, it runs on a thread.
+        depth: How many of its operations nest.
     """
 
     reason: str
     vertices: list[Vertex] = field(default_factory=list)
     colour: Colour | None = None
+    depth: int = 0
 
     @property
     def head(self) -> Operation:
@@ -56,6 +61,7 @@ def plan(graph: Graph, *, drainable: bool = False, caller_alone: bool = False) -
             stages.append(stage)
         stage.vertices.append(vertex)
         stage.colour = stage.colour or operation.colour
+        stage.depth += operation.nests
         stage_of[vertex] = stage
     return stages
 
@@ -81,6 +87,8 @@ def _work_cut(upstream: StagePlan, operation: Operation, drainable: bool) -> str
         return None  # It would follow a queue directly, which is all that a cut gives.
     if colour and upstream.colour and colour is not upstream.colour:
         return f"a change of colour, from {upstream.colour.value} to {colour.value}"
+    if operation.nests and upstream.depth >= _DEEPEST:
+        return "the depth of the stack"
     if operation.is_timed:
         return "a timer"
     if any(getattr(each.node, "own_stage", False) for each in (before, operation)):

@@ -149,7 +149,7 @@ class Channel(ChannelBase[T]):
         signal = Signal()
         try:
             while not (result := attempt(signal)):
-                await suspend(signal)
+                await suspend(signal, None, lambda: self._withdraw(signal))
                 signal.clear()
                 self._yielded()
         except BaseException:

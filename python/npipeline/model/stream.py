@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Generic, TypeVar, cast
 
 from npipeline._core import Driver
@@ -65,6 +66,11 @@ def is_async_only(items: object) -> bool:
     if isinstance(items, DataStream):
         return items._is_async
     return isinstance(items, AsyncIterable) and not isinstance(items, Iterable)
+
+
+def is_generator(items: object) -> bool:
+    """Say whether it is a generator of either colour, which only its reader can close."""
+    return isinstance(items, GeneratorType | AsyncGeneratorType)
 
 
 # These two are classes because an async generator is finished by a timeout or a `break`.

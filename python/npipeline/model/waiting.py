@@ -23,17 +23,23 @@ def block(signal: Signal, timeout: float | None = None) -> None:
         lock.acquire(True, -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
 
 
-async def suspend(signal: Signal, timeout: float | None = None) -> None:
-    """Sleep this task. It always yields to the event loop."""
+async def suspend(
+    signal: Signal, timeout: float | None = None, on_lost: Callable[[], object] | None = None
+) -> None:
+    """Sleep this task. It always yields to the event loop.
+
+    `on_lost` is called instead of waking it, if its loop was closed under it.
+    """
     if timeout is not None:
         import anyio
 
         with anyio.move_on_after(timeout):
-            await suspend(signal)
-    elif (task := _asyncio_task()) is not None:
+            await suspend(signal, None, on_lost)
+    elif (task := asyncio_task()) is not None:
         # A bare future wakes in half the time of an anyio event, which busy channels feel.
         future = task.get_loop().create_future()
-        await (future if signal.arm(lambda: _resolve_from_anywhere(future)) else checkpoint())
+        is_armed = signal.arm(lambda: _resolve_from_anywhere(future, on_lost))
+        await (future if is_armed else checkpoint())
     else:
         import anyio
 
@@ -67,20 +73,26 @@ def is_loop_running() -> bool:
     return bool((asyncio and asyncio._get_running_loop()) or (trio and trio.in_trio_run()))
 
 
-def _asyncio_task() -> "asyncio.Task[object] | None":
+def asyncio_task() -> "asyncio.Task[object] | None":
+    """Give the running asyncio task, if there is one."""
     asyncio = sys.modules.get("asyncio")
     loop = asyncio and asyncio._get_running_loop()
     return asyncio.current_task(loop) if asyncio and loop else None
 
 
-def _resolve_from_anywhere(future: "asyncio.Future[None]") -> None:
+def _resolve_from_anywhere(
+    future: "asyncio.Future[None]", on_lost: Callable[[], object] | None
+) -> None:
     # Being on the loop's thread is not enough: a signal handler is, while the loop sleeps.
-    task, loop = _asyncio_task(), future.get_loop()
+    task, loop = asyncio_task(), future.get_loop()
     if task is not None and task.get_loop() is loop:
         _resolve(future)
-    else:
-        with suppress(RuntimeError):  # The loop is closed, and the waiter gone.
-            loop.call_soon_threadsafe(_resolve, future)
+        return
+    try:
+        loop.call_soon_threadsafe(_resolve, future)
+    except RuntimeError:
+        if on_lost:
+            on_lost()
 
 
 def _resolve(future: "asyncio.Future[None]") -> None:
@@ -95,21 +107,18 @@ class Latch:
 
     def __init__(self) -> None:
         self.is_set = False
-        self._listeners: dict[Callable[[], object], None] = {}
+        self._listeners: dict[Callable[[], object], bool] = {}
 
     def set(self) -> None:
-        """Call each listener, once."""
+        """Call each listener once, oldest first."""
         self.is_set = True
-        while self._listeners:
-            try:
-                listener, _ = self._listeners.popitem()
-            except KeyError:  # Another thread took the last.
-                return
-            listener()
+        for listener in list(self._listeners):
+            if self._listeners.pop(listener, False):
+                listener()
 
     def listen(self, listener: Callable[[], object]) -> None:
         """Have `listener` called when the latch is set, or now if it is."""
-        self._listeners[listener] = None
+        self._listeners[listener] = True
         if self.is_set:
             self.set()
 

@@ -117,7 +117,7 @@ class StageAssembly:
         """Give a function that this stage can call for an `async def`, even from a thread."""
         if self._stage.driver_class is not ThreadDriver or not is_coroutine_function(function):
             return function
-        loop, stop = self._stage.run.loop, self._member.token._cancelled
+        loop, stop = self._stage.run.loop, self._stage.halted
         return lambda item: loop.call(function(item), stop)
 
     def _own_outputs(self) -> list[Queue]:

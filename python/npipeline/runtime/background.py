@@ -1,7 +1,6 @@
 """What `runner.start` and `runner.stream` give: context managers for `with` and `async with`."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
@@ -9,7 +8,7 @@ from npipeline.model.stream import DataStream
 from npipeline.runtime.loop import finish_now
 from npipeline.runtime.result import NodeStats, RunResult
 from npipeline.runtime.run import Run
-from npipeline.runtime.sessions import ThreadSession, caller_of, task_session
+from npipeline.runtime.sessions import TaskSession, ThreadSession
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -19,7 +18,7 @@ MakeRun = Callable[[bool], Awaitable[Run]]
 
 class _EnteredRun:
     _thread_session: ThreadSession
-    _task_session: AbstractAsyncContextManager[None]
+    _task_session: TaskSession
 
     def __init__(self, make_run: MakeRun) -> None:
         self._make_run = make_run
@@ -57,8 +56,8 @@ class _EnteredRun:
         self._thread_session.enter()
 
     async def _enter_async(self) -> None:
-        self._task_session = task_session(await self._begin(True))
-        await self._task_session.__aenter__()
+        self._task_session = TaskSession(await self._begin(True))
+        await self._task_session.enter()
 
     def __exit__(
         self,
@@ -74,7 +73,7 @@ class _EnteredRun:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self._task_session.__aexit__(kind, error, traceback)
+        await self._task_session.exit(error)
 
 
 class BackgroundRun(_EnteredRun):
@@ -97,7 +96,7 @@ class StreamedRun(_EnteredRun, Generic[T_co]):
     """A run whose sink is a `with` or `async with` block. Entering gives the items.
 
     A failure is raised by the loop that reads them. Leaving stops whatever feeds only the block,
-    and waits for the rest of the graph.
+    and ends the rest of the graph as leaving a `BackgroundRun` does.
     """
 
     def __enter__(self) -> DataStream[T_co]:
@@ -109,6 +108,6 @@ class StreamedRun(_EnteredRun, Generic[T_co]):
         return self._items()
 
     def _items(self) -> DataStream[T_co]:
-        caller = caller_of(self._started())
+        caller = self._started().caller
         assert caller is not None
         return caller.assembly.stream_for_caller()

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from npipeline.model.channel import Channel
-from npipeline.model.errors import ChannelClosed, PipelineCancelled
-from npipeline.model.waiting import Latch, loop_caller
+from npipeline.model.errors import PipelineCancelled
+from npipeline.model.waiting import Latch, asyncio_task, loop_caller
 
 T = TypeVar("T")
 
@@ -26,6 +26,26 @@ def make_thread(name: str, work: Callable[[], object]) -> threading.Thread:
         # Otherwise libraries would believe that the new thread runs the caller's loop.
         context.run(sniffio.current_async_library_cvar.set, None)
     return threading.Thread(target=context.run, args=(work,), name=f"npipeline {name}", daemon=True)
+
+
+def start_task(job: Job, on_end: Callable[[], object]) -> object:
+    """Start a task outside the caller's cancel scopes. Keep what it gives until the task ends."""
+    if caller := asyncio_task():
+        task = caller.get_loop().create_task(job(), name="npipeline")
+        # A callback, because a task that is cancelled before its first step runs none of its code.
+        task.add_done_callback(lambda _: on_end())
+        return task
+
+    async def job_then_end() -> None:
+        try:
+            await job()
+        finally:
+            on_end()
+
+    trio = sys.modules["trio.lowlevel"]
+    return trio.spawn_system_task(
+        job_then_end, name="npipeline", context=contextvars.copy_context()
+    )
 
 
 def finish_now(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -50,14 +70,14 @@ class Loop:
 
     def spawn(self, job: Job) -> None:
         """Start a task, from any thread."""
-        self._jobs.send_nowait(job)
         with self._lock:
-            if not self.is_callers and self.thread is None:
+            if not self.is_callers and not (self.thread and self.thread.ident):
                 import anyio
 
-                thread = make_thread("loop", partial(anyio.run, self.serve))
-                thread.start()
-                self.thread = thread
+                # After a Ctrl-C here, two threads may serve the jobs. That is harmless.
+                self.thread = make_thread("loop", partial(anyio.run, self.serve))
+                self.thread.start()
+        self._jobs.send_nowait(job)
 
     def close(self) -> None:
         """Let `serve` return once its tasks have."""
@@ -65,7 +85,7 @@ class Loop:
 
     def join(self) -> None:
         """Wait briefly for its thread, which user code may have left work on."""
-        if self.thread:
+        if self.thread and self.thread.is_alive():
             self.thread.join(GRACE)
 
     async def serve(self) -> None:
@@ -80,16 +100,17 @@ class Loop:
                         tasks.start_soon(job)
 
                 # A job lets an error out only if Ctrl-C hits its first lines. That ends the group.
-                while not tasks.cancel_scope.cancel_called and not await self._attempt(start_jobs):
+                while not tasks.cancel_scope.cancel_called and not await self.attempt(start_jobs):
                     pass
                 self.close()
 
-    async def insist(self, work: Callable[[], Awaitable[object]]) -> None:
-        """See `work` through. Ctrl-C and `Task.cancel` pass any shield; they stop the run."""
-        while not await self._attempt(work):
-            pass
+    async def wait_out(self, latch: Latch) -> None:
+        """Wait for a latch, however often the task is cancelled."""
+        while not latch.is_set:
+            await self.attempt(latch.wait_async)
 
-    async def _attempt(self, work: Callable[[], Awaitable[object]]) -> bool:
+    async def attempt(self, work: Callable[[], Awaitable[object]]) -> bool:
+        """Say whether `work` finished. Ctrl-C or `Task.cancel`, which pass shields, stop the run."""
         try:
             await work()
         except GeneratorExit:
@@ -120,12 +141,16 @@ class Loop:
                     cancel.forget(listener)
                     done.set()
 
-        try:
-            self.spawn(job)
-        except ChannelClosed:
+        if self._jobs.closed or sys.is_finalizing():
             coroutine.close()
-            raise RuntimeError("the run's event loop has ended") from None
-        done.wait()
+            raise RuntimeError("the run's event loop has ended")
+        self.spawn(job)
+        try:
+            done.wait()
+        except KeyboardInterrupt as interrupt:
+            # The outcome is still needed: a node whose `setup` returns must be disposed.
+            self._on_interrupt(interrupt)
+            done.wait()
         if errors:
             raise errors.pop()
         return results[0]

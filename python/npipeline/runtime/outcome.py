@@ -21,7 +21,7 @@ class Outcome:
     def record(self, error: BaseException, place: str | None = None) -> None:
         """Keep the first error. But Ctrl-C, an exit or a cancellation must not be swallowed."""
         with self._lock:
-            if not self._is_new(error, place):
+            if not _is_new(error, place, self._seen):
                 return
             first = self.failure
             if first is not None and (self._is_final or _rank(error) <= _rank(first)):
@@ -34,9 +34,8 @@ class Outcome:
     def record_tap(self, error: BaseException, place: str) -> None:
         """Log and list the error of a tap that the run can do without."""
         with self._lock:
-            if not self._is_new(error, place):
+            if not _is_new(error, place, self.tap_errors):
                 return
-            self.tap_errors.append(error)
         get_logger().error("a tap failed %s; the run goes on", place, exc_info=error)
 
     def finalize(self) -> BaseException | None:
@@ -44,14 +43,6 @@ class Outcome:
         with self._lock:
             self._is_final = True
             return self.failure
-
-    def _is_new(self, error: BaseException, place: str | None) -> bool:
-        if any(error is seen for seen in self._seen):
-            return False
-        self._seen.append(error)
-        if place is not None and isinstance(error, Exception):
-            add_note(error, place)
-        return True
 
     def _mention(self, error: BaseException) -> None:
         assert self.failure is not None
@@ -65,6 +56,16 @@ class Outcome:
         else:
             # Nobody sees the notes of a cancellation, an exit, or what was already raised.
             get_logger().error("an error came while the run was stopping", exc_info=error)
+
+
+def _is_new(error: BaseException, place: str | None, seen: list[BaseException]) -> bool:
+    """Add an error to a list, and note its place on it, unless it is there already."""
+    if any(error is each for each in seen):
+        return False
+    seen.append(error)
+    if place is not None and isinstance(error, Exception):
+        add_note(error, place)
+    return True
 
 
 def _rank(error: BaseException) -> int:

@@ -63,10 +63,18 @@ def _instantiate(graph: Graph, factory: NodeFactory | None) -> Graph:
 
 def _run_aside(coroutine: Coroutine[Any, Any, object]) -> None:
     # This thread may already be running a loop, as a notebook's does.
-    loop, stop = Loop(lambda _: None, is_callers=False), Latch()
+    interrupts: list[BaseException] = []
+    stop = Latch()
+
+    def on_interrupt(interrupt: BaseException) -> None:
+        interrupts.append(interrupt)
+        stop.set()
+
+    loop = Loop(on_interrupt, is_callers=False)
     try:
         loop.call(coroutine, stop)
     finally:
-        stop.set()
         loop.close()
         loop.join()
+        if interrupts:
+            raise interrupts[0] from None

@@ -30,6 +30,7 @@ class Run:
     """Any thread may call it. Failure, cancel and stop go from here straight to each stage.
 
     Attributes:
+        caller: The stage that ends in the caller, if the run is streamed.
         decided: Set when it is known whether to publish.
         was_cut_short: A drain ended a bounded source early.
         failure_was_raised: The caller has had the failure from its stream.
@@ -56,6 +57,7 @@ class Run:
         self.stages = [self._make_stage(plan.colour, plan.vertices) for plan in plans]
         self._planned = tuple(self.stages)
         self._unsettled = len(plans)
+        self.caller = next((stage for stage in self.stages if stage.is_caller), None)
         if len(plans) > 1:
             self._make_queues(graph)
         # Only paths that meet again can wait for each other.
@@ -103,8 +105,8 @@ class Run:
     def _abort_start(self, stages: list[Stage], error: BaseException) -> None:
         self.fail(error)
         for stage in stages:
-            # Ctrl-C can interrupt the start of a thread that runs all the same.
-            if not (isinstance(stage, ThreadStage) and stage.thread in threading.enumerate()):
+            # Ctrl-C can interrupt the start of a stage that runs all the same.
+            if stage.claim():
                 self.finish(stage)
 
     def start_feeder(self, owner: Stage, source: Operation, partition: object) -> Edge:
@@ -172,12 +174,16 @@ class Run:
             self._was_drained = True
         for stage in self._planned:
             source = stage.source
-            if source and not stage.is_cleaning and not (unbounded_only and source.bounded):
+            is_running = not stage.is_cleaning and not stage.state.halted
+            if source and is_running and not (unbounded_only and source.bounded):
                 self._was_drained = True
                 stage.drain()
 
     def settled(self, stage: Stage) -> None:
         """Note that a stage can no longer fail the run, but by publishing."""
+        # A source that watches the caller's token can end before the run has heard from it.
+        if self._context.cancellation.cancelled:
+            self._cancel()
         with self._lock:
             if not stage.is_settled:
                 stage.is_settled = True

@@ -15,7 +15,7 @@ from npipeline.runtime.loop import finish_now
 from npipeline.runtime.preparation import Runnable, prepare, prepare_stream
 from npipeline.runtime.result import RunResult
 from npipeline.runtime.run import Run
-from npipeline.runtime.sessions import task_session
+from npipeline.runtime.sessions import TaskSession
 
 T = TypeVar("T")
 
@@ -63,8 +63,9 @@ class PipelineRunner:
         graph = await prepare(pipeline, context, self._factory, in_task=True)
         plans = plan(graph, drainable=context._was_given_token)
         run = Run(graph, plans, context, on_callers_loop=True)
-        async with task_session(run):
-            await run.supervisor.done.wait_async()
+        session = TaskSession(run)
+        await session.enter()
+        await session.wait()
         return run.result()
 
     def start(self, pipeline: Runnable, context: PipelineContext | None = None) -> BackgroundRun:

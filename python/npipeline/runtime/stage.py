@@ -4,33 +4,31 @@ The steps are coroutines. In a task they are awaited; on a thread they never sus
 """
 
 import inspect
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from npipeline._core import Driver, Edge, NodeState, Signal, StageState, TaskDriver, ThreadDriver
+from npipeline._core import Driver, NodeState, StageState, TaskDriver, ThreadDriver
 from npipeline.graph.operations.sources import Source
-from npipeline.graph.operations.streams import Caller, CustomMerge
-from npipeline.model.errors import DeadlockError, PipelineCancelled, PipelineError
+from npipeline.graph.operations.streams import Caller
+from npipeline.model.context import get_logger
+from npipeline.model.errors import PipelineCancelled, PipelineError
+from npipeline.model.stream import is_generator
 from npipeline.model.waiting import Latch
 from npipeline.nodes.base import Node, overrides
 from npipeline.nodes.sink import SinkNode
 from npipeline.runtime.assembly import StageAssembly
-from npipeline.runtime.deadlock import Wait
 from npipeline.runtime.loop import is_cancellation
 from npipeline.runtime.member import Member
 from npipeline.runtime.queues import Queue
 from npipeline.runtime.result import StageStats
+from npipeline.runtime.waits import Waits
 
 if TYPE_CHECKING:
     from npipeline.runtime.run import Run
-
-# How long a `MergeNode` must stand still to be deadlocked: when its own task waits, perhaps under
-# a timeout, and when it has started other tasks or threads, which may be at work.
-_OWN_PATIENCE = 2.0
-_HELPER_PATIENCE = 60.0
 
 
 class Stage(ABC):
@@ -52,7 +50,9 @@ class Stage(ABC):
         self.outputs: list[Queue] = []
         self.feeders: list[Stage] = []
         self.drivers: list[Driver] = []
+        self.halted = Latch()
         self.finished = Latch()
+        self.waits = Waits(self)
         self.deadline: float | None = None
         self.is_caller = isinstance(members[-1].operation, Caller)
         self.is_draining = False
@@ -62,7 +62,8 @@ class Stage(ABC):
         self.assembly = StageAssembly(self)
         self._set_up: list[Member] = []
         self._to_close: list[tuple[str, Any]] = []
-        self._began = self._ended = self._starved = self._blocked = 0.0
+        self._began = self._ended = 0.0
+        self._claim = threading.Lock()
 
     @property
     def source(self) -> Source | None:
@@ -75,16 +76,15 @@ class Stage(ABC):
         """The names of its nodes."""
         return tuple(member.vertex.name for member in self.members)
 
-    @property
-    def has_begun(self) -> bool:
-        """Whether its thread or task has got as far as `open`."""
-        return self._began != 0
+    def claim(self) -> bool:
+        """Take it on, to run it or to give it up as never started. Only the first caller can."""
+        return self._claim.acquire(blocking=False)
 
     def stats(self) -> StageStats:
         """Give its times."""
         total = (self._ended or time.perf_counter()) - self._began if self._began else 0.0
-        busy = max(total - self._starved - self._blocked, 0.0)
-        return StageStats(self.names, busy, self._starved, self._blocked)
+        starved, blocked = self.waits.starved, self.waits.blocked
+        return StageStats(self.names, max(total - starved - blocked, 0.0), starved, blocked)
 
     # What differs between a thread and a task.
 
@@ -93,8 +93,8 @@ class Stage(ABC):
         """Run `live` on a new thread or task."""
 
     @abstractmethod
-    async def settle(self, coroutine: Coroutine[Any, Any, Any], member: Member | None) -> Any:
-        """Give the result of a hook's coroutine. It is cancelled if `member` is told to stop."""
+    async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
+        """Give the result of a hook's coroutine. If `until_halt`, a halt cancels it."""
 
     @abstractmethod
     async def pause(self, latch: Latch) -> None:
@@ -118,13 +118,15 @@ class Stage(ABC):
     def interrupt_source(self) -> None:  # noqa: B027
         """Break into the source's code alone, after a drain."""
 
-    def protect_cleanup(self) -> None:  # noqa: B027
-        """Keep cancellation from all that follows."""
+    def protect_cleanup(self, is_protected: bool = True) -> None:  # noqa: B027
+        """Keep cancellation from what follows, or allow it again."""
 
     # Its life.
 
     async def live(self) -> None:
         """Set up, work, and clean up. Errors go to the run."""
+        if not self.claim():
+            return
         try:
             await self.open()
             if not self.state.halted:
@@ -143,7 +145,7 @@ class Stage(ABC):
                 return
             if node is not None:
                 hook = partial(node.setup, member.context)
-                if not await self._attempt(member.vertex.name, "setup()", hook, member):
+                if not await self._attempt(member.vertex.name, "setup()", hook, until_halt=True):
                     return
                 self._set_up.append(member)
         await self.assembly.assemble()
@@ -157,7 +159,7 @@ class Stage(ABC):
             result = consumer()
             if inspect.iscoroutine(result):
                 await self.result_of(result, "consume")
-            elif inspect.isgenerator(result) or inspect.isasyncgen(result):
+            elif is_generator(result):
                 raise TypeError("consume() must not yield. Use a StreamTransformNode for that")
             if not driver.started and not self.state.halted:
                 raise PipelineError(
@@ -184,13 +186,15 @@ class Stage(ABC):
         try:
             await self._close_streams()
             last = self.members[-1]
-            publishes = last in self._set_up and _publishes(last)
+            publishes = last in self._set_up and not self.has_failed and _publishes(last)
             await self._dispose(keep=last if publishes else None)
             self.run.settled(self)
             if publishes:
                 await self.pause(self.run.decided)
-                if not self.has_failed and self.run.may_publish(last):
-                    await self._attempt(last.vertex.name, "publish()", last.operation.node.publish)
+                if self.run.may_publish(last):
+                    name, node = last.vertex.name, last.operation.node
+                    if await self._attempt(name, "publish()", node.publish):
+                        await self._dispose(doing="dispose(), after its output was published")
         except BaseException as interrupt:
             self.blame(self.names[-1], interrupt)
         finally:
@@ -200,9 +204,12 @@ class Stage(ABC):
     async def _close_streams(self) -> None:
         # Only a sink can stop reading without the stage hearing of it.
         if not self.drivers or not self.drivers[-1].ended or self.state.halted:
+            # First, so that a helper that still reads does not take this for the end.
+            self.state.halt()
             self.run.stop(self.let_go(len(self.members) - 1))
         # Each generator is closed before the one that it reads from.
-        unfinished = [(node.name, it) for each in self.drivers for node, it in each.release()]
+        released = [pair for driver in self.drivers for pair in driver.release()]
+        unfinished = [(node.name, each) for node, each in released if is_generator(each)]
         order = {name: index for index, name in enumerate(self.names)}
         self._to_close = sorted(self._to_close + unfinished, key=lambda each: order[each[0]])
         while self._to_close:
@@ -218,7 +225,9 @@ class Stage(ABC):
         """Close what `close_later` was given for a node."""
         for index in reversed(range(len(self._to_close))):
             if self._to_close[index][0] == name:
+                self.protect_cleanup()
                 await self._close(*self._to_close.pop(index))
+                self.protect_cleanup(False)
 
     async def _close(self, name: str, stream: Any) -> None:
         async def aclose() -> None:
@@ -229,22 +238,20 @@ class Stage(ABC):
         elif hasattr(stream, "close"):
             await self._attempt(name, "closing its stream", stream.close)
 
-    async def _dispose(self, keep: Member | None = None) -> None:
+    async def _dispose(self, keep: Member | None = None, doing: str = "dispose()") -> None:
         for member in reversed(self._set_up.copy()):
             if member is not keep:
                 self._set_up.remove(member)
                 if overrides(member.operation.node, "dispose", Node):
-                    await self._attempt(
-                        member.vertex.name, "dispose()", member.operation.node.dispose
-                    )
+                    await self._attempt(member.vertex.name, doing, member.operation.node.dispose)
 
     async def _attempt(
-        self, name: str, doing: str, hook: Callable[[], Any], member: Member | None = None
+        self, name: str, doing: str, hook: Callable[[], Any], until_halt: bool = False
     ) -> bool:
         try:
             result = hook()
             if inspect.iscoroutine(result):
-                await self.settle(result, member)
+                await self.settle(result, until_halt)
         except BaseException as error:
             self.blame(name, error, f"in {doing}")
             return False
@@ -259,7 +266,10 @@ class Stage(ABC):
             return
         self.has_failed = True
         place = f"in node {name!r}" + (f", {detail}" if detail else "")
-        if self.members[-1].vertex.may_fail and isinstance(error, Exception):
+        if self.finished.is_set and isinstance(error, Exception):
+            # It was left behind, and the run may have published without it.
+            get_logger().error("an error came %s, after it was left", place, exc_info=error)
+        elif self.members[-1].vertex.may_fail and isinstance(error, Exception):
             self.run.outcome.record_tap(error, place)
             self.run.stop([self])
         else:
@@ -273,6 +283,7 @@ class Stage(ABC):
             driver.signal.notify()
         for member in self.members:
             member.token.fire()
+        self.halted.set()
         self.interrupt()
 
     def let_go(self, count: int) -> list["Stage"]:
@@ -303,12 +314,13 @@ class Stage(ABC):
             return
         self.is_draining = True
         self.members[0].state.drain()
+        # Feeders first: one may watch this token, and must know by then why it ends.
+        for feeder in self.feeders:
+            feeder.drain()
         self.members[0].token.fire()
         self.source.refuse_more()
         self.interrupt_source()
         self.run.supervisor.expect_progress(self)
-        for feeder in self.feeders:
-            feeder.drain()
 
     # What its drivers call.
 
@@ -336,35 +348,6 @@ class Stage(ABC):
         if self.source and self.source.bounded:
             self.run.was_cut_short = True
         return is_cancellation(error)
-
-    def begin_wait(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], is_sending: bool
-    ) -> tuple[Wait | None, float | None]:
-        """Tell the deadlock watch. Gives what `end_wait` needs, and how long to sleep."""
-        watch = self.run.deadlock_watch
-        if watch is None or timeout is not None or not edges:
-            return None, timeout
-        patience = 0.0
-        if not is_sending and isinstance(self.members[0].operation, CustomMerge):
-            if not self.is_here():
-                patience = _HELPER_PATIENCE
-            elif self.driver_class is TaskDriver:
-                patience = _OWN_PATIENCE
-        wait = Wait(self, signal, [self.run.queues[edge] for edge in edges], is_sending, patience)
-        try:
-            return wait, watch.begin(wait)
-        except DeadlockError as error:
-            self.run.fail(error)
-            return None, 0
-
-    def end_wait(self, wait: Wait | None, is_sending: bool, began: float) -> None:
-        """Undo `begin_wait`, and count the time."""
-        if wait and self.run.deadlock_watch:
-            self.run.deadlock_watch.end(wait)
-        if is_sending:
-            self._blocked += time.perf_counter() - began
-        else:
-            self._starved += time.perf_counter() - began
 
 
 def _position(position: int) -> str:

@@ -13,7 +13,7 @@ from npipeline.graph.operations.sources import Source
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext
 from npipeline.model.errors import abbreviate
-from npipeline.model.stream import DataStream, is_async_only
+from npipeline.model.stream import DataStream, is_async_only, is_generator
 
 if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
@@ -35,7 +35,7 @@ class SourceOpener:
         """Ask the source for its partitions."""
         partitions = source.partitions()
         if inspect.iscoroutine(partitions):
-            partitions = await stage.settle(partitions, stage.members[0])
+            partitions = await stage.settle(partitions, until_halt=True)
         return cls(stage, source, partitions)
 
     async def next(self) -> object:
@@ -122,10 +122,6 @@ def _iterate(stage: "Stage", name: str, stream: Any, is_owned: bool) -> object:
     # A hook that returns its own input, or a public channel, has opened nothing.
     if isinstance(iterator, Driver | ChannelBase):
         return iterator
-    if is_owned or (iterator is not stream and _is_generator(iterator)):
+    if is_owned or (iterator is not stream and is_generator(iterator)):
         stage.close_later(name, iterator)
     return iterator
-
-
-def _is_generator(iterator: object) -> bool:
-    return inspect.isgenerator(iterator) or inspect.isasyncgen(iterator)

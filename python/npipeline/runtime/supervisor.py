@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from npipeline._core import Signal
 from npipeline.graph.planner import may_block_forever
+from npipeline.model.context import get_logger
 from npipeline.model.errors import PipelineCancelled
 from npipeline.model.waiting import Latch, block, suspend
 from npipeline.runtime.loop import GRACE
@@ -33,6 +34,7 @@ class Supervisor:
         self._run = run
         self._signal = Signal()
         self._inline: Stage | None = None
+        self._requests: set[tuple[Stage, bool, bool]] = set()
         self._left: list[Stage] = []
         self._warnings: list[str] = []
 
@@ -46,9 +48,12 @@ class Supervisor:
         self._signal.notify()
 
     def expect_progress(self, stage: Stage) -> None:
-        """Start the grace period of a stage that was told to stop."""
-        if stage is not self._inline and stage.deadline is None:
-            stage.deadline = time.monotonic() + GRACE
+        """Start a stage's grace period: anew for a drain, for a stop, and for a failure."""
+        request = stage, stage.state.halted, self._run.outcome.failure is None
+        if stage is not self._inline and request not in self._requests:
+            self._requests.add(request)
+            # A task may use its own grace period to clean up, and is then cancelled again.
+            stage.deadline = time.monotonic() + GRACE * (1 if isinstance(stage, ThreadStage) else 2)
             self.notify()
 
     def wait(self) -> None:
@@ -89,7 +94,10 @@ class Supervisor:
 
     def _check(self, stage: Stage, now: float) -> None:
         stage.deadline = None
-        if stage.has_begun and self._run.loop.is_callers and not isinstance(stage, ThreadStage):
+        if self._run.outcome.failure is not None and stage.claim():
+            self._run.finish(stage)  # Ctrl-C kept it from starting.
+            return
+        if self._run.loop.is_callers and not isinstance(stage, ThreadStage):
             return  # A task on the caller's loop cannot outlive the run.
         if not all(feeder.finished.is_set for feeder in stage.feeders):
             stage.deadline = now + GRACE
@@ -102,6 +110,9 @@ class Supervisor:
             for queue in stage.outputs:
                 queue.edge.end()
             self._leave(stage)
+        elif stage.is_draining and stage.members[0].state.producing:
+            message = "the drain waits for %r, which does not watch context.cancellation"
+            get_logger().warning(message, stage.names[0])
 
     def _leave(self, stage: Stage) -> None:
         if stage.finished.is_set:
@@ -110,7 +121,7 @@ class Supervisor:
         frame = sys._current_frames().get(thread.ident) if thread and thread.ident else None
         place = f" at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
         self._warnings.append(
-            f"the stage of {', '.join(map(repr, stage.names))} did not stop within {GRACE:g} s "
+            f"the stage of {', '.join(map(repr, stage.names))} did not stop in time, "
             f"and was left running{place}. Code that waits should watch context.cancellation"
         )
         self._left.append(stage)

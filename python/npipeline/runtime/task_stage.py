@@ -2,35 +2,23 @@
 
 import time
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
 from npipeline._core import Edge, Signal, TaskDriver
 from npipeline.model.waiting import Latch, checkpoint, loop_caller, suspend
-from npipeline.runtime.member import Member
 from npipeline.runtime.stage import Stage
 
 if TYPE_CHECKING:
-    from anyio import CancelScope
-
-
-class _Scopes(NamedTuple):
-    """Outermost first.
-
-    All are entered before any user code, and a shield is raised rather than a scope added, because
-    a generator may hold a scope of its own open across a `yield`.
-    """
-
-    drain: "CancelScope"
-    past_source: "CancelScope"
-    halt: "CancelScope"
-    cleanup: "CancelScope"
+    from npipeline.runtime.interrupter import Interrupter
 
 
 class TaskStage(Stage):
     """Runs in one task: its own, or the caller's."""
 
     driver_class = TaskDriver
-    _scopes: _Scopes | None = None
+    _on_drain: "Interrupter | None" = None
+    _on_halt: "Interrupter | None" = None
     _call_soon: Callable[[Callable[[], object]], None] | None = None
     _task_id: int | None = None
 
@@ -41,20 +29,23 @@ class TaskStage(Stage):
     async def _live_in_scopes(self) -> None:
         import anyio
 
-        scopes = _Scopes(*(anyio.CancelScope() for _ in _Scopes._fields))
-        outside = anyio.CancelScope(shield=True)
-        with outside, scopes.drain, scopes.past_source, scopes.halt, scopes.cleanup:
-            self._task_id = anyio.get_current_task().id
-            self._scopes, self._call_soon = scopes, loop_caller()
-            await self.live()
+        from npipeline.runtime.interrupter import Interrupter, with_throws_changed
 
-    async def settle(self, coroutine: Coroutine[Any, Any, Any], member: Member | None) -> Any:
+        with anyio.CancelScope(shield=True), ExitStack() as scopes:
+            on_drain, on_halt = Interrupter(scopes, "drained"), Interrupter(scopes, "stopped")
+            self._task_id = anyio.get_current_task().id
+            self._on_drain, self._on_halt, self._call_soon = on_drain, on_halt, loop_caller()
+            await with_throws_changed(
+                self.live(), lambda error: on_halt.soften(on_drain.soften(error))
+            )
+
+    async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
         """Await it."""
         return await coroutine
 
     async def pause(self, latch: Latch) -> None:
         """Suspend."""
-        await self.run.loop.insist(latch.wait_async)
+        await self.run.loop.wait_out(latch)
 
     async def exhaust(self, driver: Any) -> None:
         """Pull it to its end."""
@@ -73,8 +64,14 @@ class TaskStage(Stage):
 
     def interrupt(self) -> None:
         """Cancel whatever it awaits."""
-        if self._scopes and self._call_soon:
-            self._call_soon(self._scopes.halt.cancel)
+        if self._on_halt and self._call_soon:
+            self._call_soon(self._on_halt.interrupt)
+
+    def interruption(self) -> BaseException:
+        """Spare a reader that gets this exception from being cancelled as well."""
+        if self._on_halt:
+            self._on_halt.give_respite()
+        return super().interruption()
 
     def interrupt_source(self) -> None:
         """Cancel what the source awaits. If it is not running, it will not be asked again."""
@@ -82,19 +79,19 @@ class TaskStage(Stage):
             self._call_soon(self._cancel_source)
 
     def _cancel_source(self) -> None:
-        if self._scopes and self.members[0].state.producing:
-            self._scopes.drain.cancel()
+        if self._on_drain and self.members[0].state.producing:
+            self._on_drain.interrupt()
 
     def source_drained(self, error: BaseException | None) -> bool:
         """Keep the drain's cancellation from the nodes after the source."""
-        if self._scopes:
-            self._scopes.past_source.shield = True
+        if self._on_drain:
+            self._on_drain.protect()
         return super().source_drained(error)
 
-    def protect_cleanup(self) -> None:
-        """Raise the innermost shield."""
-        if self._scopes:
-            self._scopes.cleanup.shield = True
+    def protect_cleanup(self, is_protected: bool = True) -> None:
+        """Raise or lower the innermost shield."""
+        if self._on_halt:
+            self._on_halt.protect(is_protected)
 
     async def breathe(self) -> None:
         """Let other tasks run."""
@@ -105,8 +102,8 @@ class TaskStage(Stage):
     ) -> None:
         """Sleep for a driver."""
         began = time.perf_counter()
-        wait, timeout = self.begin_wait(signal, timeout, edges, is_sending)
+        wait, timeout = self.waits.begin(signal, timeout, edges, is_sending)
         try:
             await suspend(signal, timeout)
         finally:
-            self.end_wait(wait, is_sending, began)
+            self.waits.end(wait, is_sending, began)

@@ -1,5 +1,6 @@
 """A stage of `def` nodes."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -8,7 +9,6 @@ from typing import Any
 from npipeline._core import Edge, Signal, ThreadDriver
 from npipeline.model.waiting import Latch, block
 from npipeline.runtime.loop import GRACE, finish_now, make_thread
-from npipeline.runtime.member import Member
 from npipeline.runtime.stage import Stage
 
 
@@ -28,13 +28,14 @@ class ThreadStage(Stage):
         if self.thread and self.thread.is_alive():
             self.thread.join(GRACE)
 
-    async def settle(self, coroutine: Coroutine[Any, Any, Any], member: Member | None) -> Any:
+    async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
         """Run it on the run's event loop, and wait."""
-        return self.run.loop.call(coroutine, member.token._cancelled if member else None)
+        return self.run.loop.call(coroutine, self.halted if until_halt else None)
 
     async def pause(self, latch: Latch) -> None:
-        """Block."""
-        latch.wait()
+        """Block, unless the other threads are gone."""
+        if not sys.is_finalizing():
+            latch.wait()
 
     async def exhaust(self, driver: Any) -> None:
         """Pull it to its end."""
@@ -56,8 +57,8 @@ class ThreadStage(Stage):
     ) -> None:
         """Sleep for a driver."""
         began = time.perf_counter()
-        wait, timeout = self.begin_wait(signal, timeout, edges, is_sending)
+        wait, timeout = self.waits.begin(signal, timeout, edges, is_sending)
         try:
             block(signal, timeout)
         finally:
-            self.end_wait(wait, is_sending, began)
+            self.waits.end(wait, is_sending, began)

@@ -20,6 +20,7 @@ use crate::object::{Object, Traversal, visit_all};
 type Pointer = *mut ffi::PyObject;
 type Vectorcall = unsafe extern "C-unwind" fn(Pointer, *const Pointer, usize, Pointer) -> Pointer;
 type Unary = unsafe extern "C-unwind" fn(Pointer) -> Pointer;
+type Inquiry = unsafe extern "C-unwind" fn(Pointer) -> std::ffi::c_int;
 type Send = unsafe extern "C-unwind" fn(Pointer, Pointer, *mut Pointer) -> ffi::PySendResult;
 
 struct ParkOnUnwind;
@@ -38,6 +39,28 @@ fn guarded<R>(call: impl FnOnce() -> R) -> R {
     let result = call();
     std::mem::forget(guard);
     result
+}
+
+/// Gives up a reference. If it is the last, a finalizer may run.
+///
+/// # Safety
+/// The thread is attached, and the reference is owned.
+#[inline(always)]
+pub unsafe fn release(object: Pointer) {
+    // SAFETY: this is `Py_DECREF`. Before 3.14 the count is an object's first word, and the
+    // signatures differ only in allowing an unwind.
+    unsafe {
+        #[cfg(not(Py_3_14))]
+        if ffi::Py_REFCNT(object) == 1 {
+            type Destructor = unsafe extern "C-unwind" fn(Pointer);
+            let destroy = transmute::<Option<ffi::destructor>, Destructor>(
+                (*ffi::Py_TYPE(object)).tp_dealloc,
+            );
+            *object.cast::<ffi::Py_ssize_t>() = 0;
+            return guarded(|| destroy(object));
+        }
+        ffi::Py_DECREF(object);
+    }
 }
 
 /// An exception is set on the thread. It must be fetched before anything else is called.
@@ -162,7 +185,7 @@ impl Function {
 
 #[inline(always)]
 pub fn is_true(value: &Object) -> Result<bool, Raised> {
-    // SAFETY: the object is alive.
+    // SAFETY: the object is alive, and the signatures differ only in allowing an unwind.
     unsafe {
         if value.as_ptr() == ffi::Py_True() {
             return Ok(true);
@@ -170,7 +193,8 @@ pub fn is_true(value: &Object) -> Result<bool, Raised> {
         if value.as_ptr() == ffi::Py_False() {
             return Ok(false);
         }
-        match ffi::PyObject_IsTrue(value.as_ptr()) {
+        let test = black_box(transmute::<ffi::inquiry, Inquiry>(ffi::PyObject_IsTrue));
+        match guarded(|| test(value.as_ptr())) {
             -1 => Err(Raised),
             truth => Ok(truth == 1),
         }
@@ -195,8 +219,22 @@ pub fn next(iterator: &Object) -> Option<Object> {
     unsafe { call_slot((*iterator.class()).tp_iternext?, iterator) }
 }
 
-pub fn iteration_error(py: Python<'_>) -> Option<PyErr> {
-    PyErr::take(py).filter(|error| !error.is_instance_of::<PyStopIteration>(py))
+/// Takes the exception, if any, unless it only says that the iterator has ended.
+///
+/// That one is cleared without becoming a `PyErr`, whose release a hand-written slot defers.
+pub fn iteration_error(is_async: bool, py: Python<'_>) -> Option<PyErr> {
+    // SAFETY: the thread is attached, and an exception is matched only if one is set.
+    unsafe {
+        let end = if is_async {
+            ffi::PyExc_StopAsyncIteration
+        } else {
+            ffi::PyExc_StopIteration
+        };
+        if !ffi::PyErr_Occurred().is_null() && ffi::PyErr_ExceptionMatches(end) != 0 {
+            ffi::PyErr_Clear();
+        }
+    }
+    PyErr::take(py)
 }
 
 #[inline(always)]
@@ -250,6 +288,8 @@ pub fn start_awaiting(awaitable: Object) -> Result<Object, Raised> {
     match async_slots(&awaitable).and_then(|slots| slots.am_await) {
         // SAFETY: the slot is read from the object's type.
         Some(slot) => unsafe { call_slot(slot, &awaitable) }.ok_or(Raised),
+        // A `types.coroutine` generator.
+        None if awaitable.class() == &raw mut ffi::PyGen_Type => Ok(awaitable),
         None => Err(refuse(&awaitable, "cannot be awaited")),
     }
 }

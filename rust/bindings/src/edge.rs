@@ -74,7 +74,7 @@ impl Edge {
         self.channel.discard();
     }
 
-    /// Doubles an adaptive capacity. Returns `False` if it is fixed or at its limit.
+    /// Makes room to get out of a deadlock. Returns `False` if it cannot.
     fn widen(&self) -> bool {
         self.channel.widen()
     }

@@ -12,6 +12,7 @@ mod object;
 mod records;
 mod signal;
 mod slots;
+mod spare;
 mod stage;
 mod state;
 
@@ -27,7 +28,7 @@ mod _core {
         edge::Edge,
         records::{CsvReader, CsvWriter},
         signal::Signal,
-        stage::{Chain, Driver, TaskDriver, ThreadDriver},
+        stage::{Chain, Driver, Read, TaskDriver, ThreadDriver},
         state::{NodeState, StageState},
     };
 

@@ -107,7 +107,7 @@ impl Drop for Object {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the reference is owned and the thread attached.
-        unsafe { ffi::Py_DECREF(self.as_ptr()) }
+        unsafe { crate::call::release(self.as_ptr()) }
     }
 }
 

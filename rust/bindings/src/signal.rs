@@ -16,17 +16,16 @@ struct Callback(Object);
 impl Wake for Callback {
     fn wake(self: Arc<Self>) {
         let py = self.0.py();
-        while let Err(error) = call(&self.0, &[]).map_err(PyErr::from) {
-            if !error.is_instance_of::<PyKeyboardInterrupt>(py) {
-                error.write_unraisable(py, Some(&self.0.bind()));
-                return;
-            }
-            // Ctrl-C landed in the callback. Neither it nor the wake-up may be lost.
-            if call(&self.0, &[]).map_err(PyErr::from).is_ok() {
-                // SAFETY: it may be called at any time.
-                unsafe { ffi::PyErr_SetInterrupt() };
-                return;
-            }
+        let Err(first) = call(&self.0, &[]).map_err(PyErr::from) else {
+            return;
+        };
+        // Ctrl-C can land in the callback. Neither it nor the wake-up may be lost.
+        if let Err(error) = call(&self.0, &[]).map_err(PyErr::from) {
+            error.write_unraisable(py, Some(&self.0.bind()));
+        }
+        if first.is_instance_of::<PyKeyboardInterrupt>(py) {
+            // SAFETY: it may be called at any time.
+            unsafe { ffi::PyErr_SetInterrupt() };
         }
     }
 }

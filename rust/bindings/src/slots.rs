@@ -7,7 +7,7 @@ use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use pyo3::exceptions::{PyStopIteration, PySystemError};
+use pyo3::exceptions::{PyGeneratorExit, PyStopIteration, PySystemError};
 use pyo3::prelude::*;
 use pyo3::{Borrowed, PyTypeInfo, ffi};
 
@@ -33,7 +33,7 @@ pub unsafe fn with_self<T, R>(
     })
 }
 
-pub unsafe extern "C" fn itself(object: *mut ffi::PyObject) -> *mut ffi::PyObject {
+unsafe extern "C" fn itself(object: *mut ffi::PyObject) -> *mut ffi::PyObject {
     // SAFETY: a slot's `self` is alive.
     unsafe { ffi::Py_INCREF(object) };
     object
@@ -43,12 +43,66 @@ pub unsafe extern "C" fn itself(object: *mut ffi::PyObject) -> *mut ffi::PyObjec
 pub trait Awaitable: PyTypeInfo {
     fn step(slf: &Bound<'_, Self>, value: Option<&Object>) -> PyResult<Sent>;
 
+    fn raise(slf: &Bound<'_, Self>, error: Object) -> PyResult<Sent>;
+
     /// Call it once, before there is an instance. The class must define `__await__`.
     fn install_await(py: Python<'_>) {
         // SAFETY: a heap type has an async table, and nothing uses this one yet.
         let slots = unsafe { &mut *(*Self::type_object_raw(py)).tp_as_async };
         slots.am_await = Some(itself);
         slots.am_send = Some(send::<Self>);
+    }
+}
+
+/// Gives an [`Awaitable`] the methods of a coroutine, and its own.
+macro_rules! coroutine_methods {
+    ($class:ident { $($own:tt)* }) => {
+        #[pymethods]
+        impl $class {
+            fn __await__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
+                slf
+            }
+
+            fn __iter__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
+                slf
+            }
+
+            fn __next__(slf: &Bound<'_, Self>) -> PyResult<Option<Object>> {
+                $crate::slots::as_next(Self::step(slf, None)?)
+            }
+
+            #[pyo3(signature = (value, /))]
+            fn send(slf: &Bound<'_, Self>, value: Object) -> PyResult<Object> {
+                $crate::slots::as_send(Self::step(slf, Some(&value))?)
+            }
+
+            #[pyo3(signature = (error, value=None, _traceback=None, /))]
+            fn throw(
+                slf: &Bound<'_, Self>,
+                error: Object,
+                value: Option<Object>,
+                _traceback: Option<Object>,
+            ) -> PyResult<Object> {
+                $crate::slots::as_send(Self::raise(slf, value.unwrap_or(error))?)
+            }
+
+            fn close(slf: &Bound<'_, Self>) -> PyResult<()> {
+                $crate::slots::close(slf)
+            }
+
+            $($own)*
+        }
+    };
+}
+pub(crate) use coroutine_methods;
+
+pub fn close<T: Awaitable>(slf: &Bound<'_, T>) -> PyResult<()> {
+    match T::raise(
+        slf,
+        Object::from_error(slf.py(), PyGeneratorExit::new_err(())),
+    ) {
+        Err(error) if !error.is_instance_of::<PyGeneratorExit>(slf.py()) => Err(error),
+        _ => Ok(()),
     }
 }
 

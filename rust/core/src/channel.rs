@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ops::DerefMut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::capacity::{Capacity, Work};
 use crate::marker::Marker;
@@ -51,7 +52,6 @@ pub struct Run<T> {
     pub entries: VecDeque<Entry<T>>,
     /// The weight of everything taken.
     pub weight: usize,
-    counted: usize,
 }
 
 impl<T> Default for Run<T> {
@@ -59,7 +59,6 @@ impl<T> Default for Run<T> {
         Self {
             entries: VecDeque::new(),
             weight: 0,
-            counted: 0,
         }
     }
 }
@@ -87,6 +86,8 @@ impl Waiters {
 pub struct State<T> {
     entries: VecDeque<Entry<T>>,
     load: usize,
+    /// The part of the load that is in the receiver's run.
+    in_run: usize,
     capacity: Capacity,
     closed: bool,
     dropped: u64,
@@ -136,6 +137,8 @@ pub struct Channel<T, L = Mutex<State<T>>> {
     state: L,
     item: PhantomData<fn(T) -> T>,
     overflow: Overflow,
+    /// How much of the run is really left. Its receiver updates this without the lock.
+    left_of_run: AtomicUsize,
 }
 
 impl<T, L: Lock<State<T>>> Channel<T, L> {
@@ -143,6 +146,7 @@ impl<T, L: Lock<State<T>>> Channel<T, L> {
         let state = State {
             entries: VecDeque::new(),
             load: 0,
+            in_run: 0,
             capacity,
             closed: false,
             dropped: 0,
@@ -153,6 +157,7 @@ impl<T, L: Lock<State<T>>> Channel<T, L> {
             state: L::new(state),
             item: PhantomData,
             overflow,
+            left_of_run: AtomicUsize::new(0),
         }
     }
 
@@ -270,9 +275,10 @@ impl<T, L: Lock<State<T>>> Channel<T, L> {
             }
             run.entries.push_back(entry);
         }
-        let freed = run.counted + in_hand;
+        let freed = state.in_run + in_hand;
         state.load -= freed;
-        (run.weight, run.counted) = (taken, taken - in_hand);
+        (run.weight, state.in_run) = (taken, taken - in_hand);
+        self.left_of_run.store(taken, Relaxed);
 
         let outcome = if run.entries.is_empty() {
             Err(state.nothing_ready(waiter))
@@ -283,6 +289,13 @@ impl<T, L: Lock<State<T>>> Channel<T, L> {
         let senders: Vec<_> = state.senders.0.drain(..woken).collect();
         unlock_and_notify(state, senders);
         outcome
+    }
+
+    /// Notes that the receiver has passed on an item of its run.
+    #[inline(always)]
+    pub fn handed_on(&self, weight: u32) {
+        self.left_of_run
+            .store(self.left_of_run.load(Relaxed) - weight as usize, Relaxed);
     }
 
     /// Forgets a waiter that gives up. It may have used up a wake-up, so the next in line gets one.
@@ -316,10 +329,14 @@ impl<T, L: Lock<State<T>>> Channel<T, L> {
         drop(entries);
     }
 
-    /// Makes an adaptive channel larger. Returns `false` if it is fixed or at its limit.
+    /// Finds room for a sender whose receiver is waiting elsewhere: what that has used of its
+    /// run, or else a larger capacity. Returns `false` if there is neither.
     pub fn widen(&self) -> bool {
         let mut state = self.state.lock();
-        let widened = state.capacity.widen();
+        let used = state.in_run.saturating_sub(self.left_of_run.load(Relaxed));
+        state.in_run -= used;
+        state.load -= used;
+        let widened = used > 0 || state.capacity.widen();
         if widened {
             let senders = std::mem::take(&mut state.senders.0);
             unlock_and_notify(state, senders);

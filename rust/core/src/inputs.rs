@@ -118,8 +118,9 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
         if continues
             && self.markers.is_empty()
             && matches!(lane.run.entries.front(), Some(Entry::Item { .. }))
-            && let Some(Entry::Item { item, .. }) = lane.run.entries.pop_front()
+            && let Some(Entry::Item { item, weight }) = lane.run.entries.pop_front()
         {
+            lane.channel.handed_on(weight);
             self.port = lane.port;
             return Some(item);
         }

@@ -67,6 +67,7 @@ class Operation:
         ports: The names of its outputs, of which `optional_ports` may be left unconnected.
         separates_inputs: Each connection is its own input, rather than interleaved.
         pulls: User code reads its input as a stream.
+        nests: It calls the nodes before it, rather than sharing their loop.
     """
 
     kind = NodeKind.STREAM_TRANSFORM
@@ -76,6 +77,7 @@ class Operation:
     optional_ports: frozenset[int] = frozenset()
     separates_inputs = False
     pulls = False
+    nests = True
 
     @property
     def colour(self) -> Colour | None:

@@ -15,6 +15,7 @@ class FunctionOperation(Operation):
     """Calls a function on each item. `method` is the chain method that makes it."""
 
     kind = NodeKind.TRANSFORM
+    nests = False
     method: str
     effect: Literal["map", "expand", "filter", "for_each"]
 
@@ -64,6 +65,7 @@ class FlatMap(FunctionOperation):
     """Replaces each item with the elements of an iterable."""
 
     kind = NodeKind.STREAM_TRANSFORM
+    nests = True
     method, effect = "flat_map", "expand"
 
     def output_type(self, received: Any) -> Any:
@@ -89,6 +91,7 @@ class Transform(NodeOperation):
 
     base = TransformNode
     hook = "transform"
+    nests = False
 
     async def lower(self, assembly: Assembly) -> None:
         """Join the stage's tight loop."""

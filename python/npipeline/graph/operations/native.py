@@ -1,8 +1,9 @@
 """Operations that run no user code, and so take the colour of their stage."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
-from npipeline.graph.operations.base import Assembly, NodeOperation, Operation
+from npipeline.graph.operations.base import Assembly, NodeFactory, NodeOperation, Operation
 from npipeline.model.kinds import NodeKind
 from npipeline.model.options import check_count, to_seconds
 from npipeline.nodes.batch import BatchNode
@@ -10,6 +11,8 @@ from npipeline.nodes.batch import BatchNode
 
 class PassThrough(Operation):
     """Only counts: a buffer, a merge, or an end of a composite. The work is in its connections."""
+
+    nests = False
 
     def __init__(self, label: str, kind: NodeKind) -> None:
         self.label = label
@@ -78,6 +81,7 @@ class Batch(NodeOperation):
 
     base = BatchNode
     needs_end = True
+    _was_planned_timed = False
 
     def __init__(self, node: Any) -> None:
         super().__init__(node)
@@ -89,6 +93,12 @@ class Batch(NodeOperation):
         """Whether it has a timeout."""
         return self.node.timeout is not None
 
+    def instantiate(self, factory: NodeFactory | None) -> Self:
+        """Give it for one run, noting what the planner will see."""
+        made = copy.copy(super().instantiate(factory))
+        made._was_planned_timed = made.is_timed
+        return made
+
     def output_type(self, received: Any) -> Any:
         """Give a list of what it receives."""
         return list[received]
@@ -97,6 +107,8 @@ class Batch(NodeOperation):
         """Add the native operator."""
         # A subclass may give the options as class attributes, which nothing has checked yet.
         checked = BatchNode[Any](self.node.size, self.node.timeout)
+        if checked.timeout is not None and not self._was_planned_timed:
+            raise ValueError("a batch's timeout must be set before the run, not in setup()")
         timeout = None if checked.timeout is None else to_seconds(checked.timeout)
         assembly.chain.enter(assembly.state)
         assembly.chain.batch(assembly.state, checked.size, timeout)

@@ -1,6 +1,5 @@
 """Sources: nodes, channels and plain iterables."""
 
-import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from npipeline.model.channel import Channel
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext
 from npipeline.model.kinds import NodeKind
-from npipeline.model.stream import is_async_only
+from npipeline.model.stream import is_async_only, is_generator
 from npipeline.nodes.base import overrides
 from npipeline.nodes.source import SourceNode
 
@@ -119,7 +118,7 @@ class IterableSource(Source):
 
     def owns(self, stream: object) -> bool:
         """Say whether it is a generator. A file, say, is the caller's to close."""
-        return inspect.isgenerator(stream) or inspect.isasyncgen(stream)
+        return is_generator(stream)
 
     def exhausted(self) -> None:
         """Note whether it can be read again."""

@@ -16,7 +16,7 @@ use super::ChannelBase;
 use crate::call::{self, Sent};
 use crate::exclusive::{Exclusive, Guard};
 use crate::object::{Object, Traversal, visit_all};
-use crate::slots::{Awaitable, as_next, as_send};
+use crate::slots::{Awaitable, coroutine_methods};
 
 static CLASS: AtomicPtr<ffi::PyTypeObject> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -66,18 +66,9 @@ impl ChannelCall {
             function: function.clone(),
             item,
         };
-        let spare = channel
-            .get()
-            .spare_call
-            .take()
-            .and_then(|mut spare| spare.take());
-        // SAFETY: the spare is alive. Only a build with the GIL keeps one, so the count is exact.
-        if let Some(spare) = spare.filter(|spare| unsafe { ffi::Py_REFCNT(spare.as_ptr()) } == 1) {
-            // SAFETY: only a `ChannelCall` is ever kept as the spare.
-            *unsafe { spare.bind().cast_unchecked::<Self>() }
-                .get()
-                .state()? = State::Unstarted(request);
-            return Ok(spare);
+        if let Some(spare) = channel.get().spare_call.take(channel.py()) {
+            *spare.get().state()? = State::Unstarted(request);
+            return Ok(spare.into());
         }
         Ok(Bound::new(
             channel.py(),
@@ -117,11 +108,7 @@ impl ChannelCall {
                 Err(_) => return Ok(None),
             },
         };
-        if !cfg!(Py_GIL_DISABLED)
-            && let Some(mut spare) = base.spare_call.take()
-        {
-            *spare = Some(slf.clone().into());
-        }
+        base.spare_call.keep(slf);
         *state = State::Finished;
         Ok(Some(result))
     }
@@ -152,49 +139,16 @@ impl Awaitable for ChannelCall {
             )),
         }
     }
+
+    fn raise(slf: &Bound<'_, Self>, error: Object) -> PyResult<Sent> {
+        match slf.get().coroutine()? {
+            Some(coroutine) => call::throw(&coroutine, error),
+            None => Err(error.into_error(slf.py())),
+        }
+    }
 }
 
-#[pymethods]
-impl ChannelCall {
-    fn __await__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
-        slf
-    }
-
-    fn __iter__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
-        slf
-    }
-
-    fn __next__(slf: &Bound<'_, Self>) -> PyResult<Option<Object>> {
-        as_next(Self::step(slf, None)?)
-    }
-
-    #[pyo3(signature = (value, /))]
-    fn send(slf: &Bound<'_, Self>, value: Object) -> PyResult<Object> {
-        as_send(Self::step(slf, Some(&value))?)
-    }
-
-    #[pyo3(signature = (error, value=None, _traceback=None, /))]
-    fn throw(
-        &self,
-        py: Python<'_>,
-        error: Object,
-        value: Option<Object>,
-        _traceback: Option<Object>,
-    ) -> PyResult<Object> {
-        let error = value.unwrap_or(error);
-        match self.coroutine()? {
-            Some(coroutine) => as_send(call::throw(&coroutine, error)?),
-            None => Err(error.into_error(py)),
-        }
-    }
-
-    fn close(&self) -> PyResult<()> {
-        if let Some(coroutine) = self.coroutine()? {
-            coroutine.bind().call_method0("close")?;
-        }
-        Ok(())
-    }
-
+coroutine_methods!(ChannelCall {
     /// Debuggers and event loops read a coroutine's name and frame.
     fn __getattr__(&self, name: &Bound<'_, PyString>) -> PyResult<Object> {
         let coroutine = self
@@ -214,7 +168,7 @@ impl ChannelCall {
             Some(State::Finished) | None => Ok(()),
         }
     }
-}
+});
 
 /// A forgotten `await` would lose an item, so it gets the warning that a coroutine would give.
 impl Drop for ChannelCall {

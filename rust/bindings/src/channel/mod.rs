@@ -15,9 +15,10 @@ pub use call::ChannelCall;
 pub use method::ChannelMethod;
 
 use crate::call::call_method;
-use crate::exclusive::{Exclusive, ObjectChannel};
+use crate::exclusive::ObjectChannel;
 use crate::object::{Object, Traversal};
 use crate::signal::Signal;
+use crate::spare::Spare;
 
 /// The base class of `npipeline.Channel`.
 #[pyclass(frozen, subclass, generic, module = "npipeline._core")]
@@ -25,8 +26,7 @@ pub struct ChannelBase {
     pub channel: ObjectChannel,
     /// Shared by the tasks on this channel, so that one that never waits still yields to its loop.
     budget: Budget,
-    /// A finished [`ChannelCall`], to use again.
-    spare_call: Exclusive<Option<Object>>,
+    spare_call: Spare<ChannelCall>,
 }
 
 impl ChannelBase {
@@ -60,7 +60,7 @@ impl ChannelBase {
         Self {
             channel: ObjectChannel::new(Capacity::fixed(capacity), Overflow::Block),
             budget: Budget::default(),
-            spare_call: Exclusive::new(None),
+            spare_call: Spare::default(),
         }
     }
 

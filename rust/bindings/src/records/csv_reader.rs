@@ -25,7 +25,7 @@ enum Next {
     Unread(Tools),
     Splitting(JoinHandle<Tools>, bool),
     /// Reading ahead failed. The rows before that come first.
-    Failed(PyErr),
+    Failed(Object),
     Nothing,
 }
 
@@ -88,7 +88,7 @@ impl CsvReader {
         }
         let ((mut splitter, block), is_last) = match next {
             Next::Nothing => return Ok(false),
-            Next::Failed(error) => return Err(error),
+            Next::Failed(error) => return Err(error.into_error(py)),
             Next::Splitting(thread, is_last) => {
                 let joined = py.detach(|| thread.join());
                 (
@@ -118,7 +118,9 @@ impl CsvReader {
                     };
                     Next::Splitting(std::thread::Builder::new().spawn(split)?, is_last)
                 }
-                Err(error) if error.is_instance_of::<PyException>(py) => Next::Failed(error),
+                Err(error) if error.is_instance_of::<PyException>(py) => {
+                    Next::Failed(Object::from_error(py, error))
+                }
                 Err(interrupt) => return Err(interrupt),
             }
         };
@@ -241,6 +243,9 @@ impl CsvReader {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {
         self.host.visit(visit)?;
+        if let Next::Failed(error) = &self.next {
+            error.visit(visit)?;
+        }
         self.columns
             .iter()
             .try_for_each(|column| column.visit(visit))?;

@@ -25,6 +25,7 @@ impl CsvWriter {
             return Ok(());
         }
         if value.is_exact_instance_of::<PyInt>()
+            && !matches!(self.delimiter, b'-' | b'0'..=b'9')
             && let Ok(number) = value.extract::<i64>()
         {
             return Ok(write!(self.output, "{number}")?);

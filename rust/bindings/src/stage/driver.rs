@@ -70,6 +70,8 @@ impl Pump {
     /// An error is what the reader of the stream should get.
     #[inline(never)]
     pub fn handle(&mut self, pause: Pause, py: Python<'_>) -> PyResult<Duty> {
+        // Under a hand-written slot PyO3 defers the release of what it drops, until it attaches.
+        Python::try_attach(|_| ());
         match pause {
             Pause::Suspend(suspension) => Ok(Duty::Suspend(suspension)),
             Pause::Fault(fault) => {

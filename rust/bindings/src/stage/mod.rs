@@ -8,6 +8,7 @@ mod chain;
 mod driver;
 mod operator;
 mod queues;
+mod read;
 mod segment;
 mod source;
 mod split;
@@ -26,6 +27,7 @@ use pyo3::prelude::*;
 
 pub use chain::Chain;
 pub use driver::Driver;
+pub use read::Read;
 pub use task_driver::TaskDriver;
 pub use thread_driver::ThreadDriver;
 

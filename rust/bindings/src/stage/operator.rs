@@ -67,7 +67,8 @@ impl<O: Operator<Object>> OperatorLink<O> {
         context: &mut Context,
     ) -> Result<Event<Object>, Pause> {
         let is_due = || until.filter(|until| *until <= Instant::now());
-        if until.is_some() {
+        // A reply is for the upstream, which must be pulled before anything else can suspend.
+        if until.is_some() && context.reply.is_none() {
             self.items_since_clock = (self.items_since_clock + 1) % ITEMS_BETWEEN_CLOCKS;
             if self.items_since_clock == 0
                 && let Some(now) = is_due()
@@ -111,15 +112,20 @@ impl<O: Operator<Object>> OperatorLink<O> {
                 }
             }
             Hook::Iterate => iterate(value, context.is_task),
-            Hook::Advance if context.is_task && call::is_async_iterator(value) => {
-                run_inline(call::anext(value))?.map_err(PyErr::from)
-            }
             Hook::Advance => {
-                return Ok(match call::next(value) {
-                    Some(element) => Reply::Value(element),
-                    None => call::iteration_error(value.py())
-                        .map_or(Reply::Exhausted, |error| failed(error, value.py())),
-                });
+                let is_async = context.is_task && call::is_async_iterator(value);
+                let element = if is_async {
+                    run_inline(call::anext(value))?.ok()
+                } else {
+                    call::next(value)
+                };
+                match element {
+                    Some(element) => Ok(element),
+                    None => match call::iteration_error(is_async, value.py()) {
+                        Some(error) => Err(error),
+                        None => return Ok(Reply::Exhausted),
+                    },
+                }
             }
         };
         Ok(reply(hook, result, context.py()))
@@ -163,9 +169,6 @@ fn reply(hook: Hook, result: PyResult<Object>, py: Python<'_>) -> Reply<Object> 
             call::is_true(&result).map_or_else(|raised| failed(raised.into(), py), Reply::Truth)
         }
         (_, Ok(value)) => Reply::Value(value),
-        (Hook::Advance, Err(error)) if error.is_instance_of::<PyStopAsyncIteration>(py) => {
-            Reply::Exhausted
-        }
         (_, Err(error)) => failed(error, py),
     }
 }
@@ -178,7 +181,14 @@ fn failed(error: PyErr, py: Python<'_>) -> Reply<Object> {
 impl<O: Operator<Object> + Send + Sync> Link for OperatorLink<O> {
     fn pull(&mut self, context: &mut Context) -> Pull {
         if let Some((ticket, hook)) = self.suspended.take() {
-            let answer = reply(hook, context.take_reply(), context.py());
+            let answer = match (context.take_reply(), context.py()) {
+                (Err(end), py)
+                    if hook == Hook::Advance && end.is_instance_of::<PyStopAsyncIteration>(py) =>
+                {
+                    Reply::Exhausted
+                }
+                (result, py) => reply(hook, result, py),
+            };
             self.operator.accept(0, Event::Reply(ticket, answer));
         }
         loop {

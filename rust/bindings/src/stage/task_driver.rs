@@ -1,61 +1,59 @@
-//! The driver of an `async def` stage: an async iterator that is its own awaitable.
+//! The driver of an `async def` stage: an async iterator.
 //!
 //! Coroutines are stepped inline, and only what one really yields goes up to the event loop. So
 //! it works on any loop, and an item that suspends nothing costs no allocation here.
 
-use pyo3::exceptions::{PyGeneratorExit, PyStopAsyncIteration};
+use pyo3::exceptions::PyStopAsyncIteration;
 use pyo3::prelude::*;
 use pyo3::{PyTypeInfo, ffi, intern};
 
 use super::driver::{Driver, Duty, Pump, Waiting, already_reading};
-use super::{Chain, Pause};
+use super::{Chain, Pause, Read};
 use crate::call::{self, Sent};
 use crate::object::Object;
-use crate::slots::{Awaitable, as_next, as_send, itself, with_self};
+use crate::slots::{Awaitable, with_self};
+use crate::spare::Spare;
 use crate::state::StageState;
 
 /// Iterates asynchronously over what a chain gives.
 #[pyclass(frozen, extends = Driver, module = "npipeline._core")]
-pub struct TaskDriver;
-
-impl Awaitable for TaskDriver {
-    #[inline(always)]
-    fn step(slf: &Bound<'_, Self>, value: Option<&Object>) -> PyResult<Sent> {
-        let driver = slf.as_super().get();
-        let mut pump = driver.pump()?;
-        if pump.suspended.is_some()
-            && let Some(yielded) =
-                Self::resume(&mut pump, |coroutine| Ok(call::send(coroutine, value)?))?
-        {
-            return Ok(Sent::Yielded(yielded));
-        }
-        Self::advance(driver, &mut pump, slf.py())
-    }
+pub struct TaskDriver {
+    pub(super) spare_read: Spare<Read>,
 }
 
 impl TaskDriver {
     pub fn install_slots(py: Python<'_>) {
         unsafe extern "C" fn anext(object: *mut ffi::PyObject) -> *mut ffi::PyObject {
-            // SAFETY: this is a slot of a subclass of `Driver`.
-            unsafe {
-                let begun = with_self(object, |slf: &Bound<'_, Driver>| {
-                    TaskDriver::begin(slf.get())
-                });
-                begun.map_or(std::ptr::null_mut(), |()| itself(object))
-            }
+            // SAFETY: this is a slot of `TaskDriver`.
+            unsafe { with_self(object, Read::of) }.map_or(std::ptr::null_mut(), Object::into_ptr)
         }
-        Self::install_await(py);
+        Read::install_await(py);
         // SAFETY: it does what `__anext__` does, and no instance exists yet.
         unsafe { (*(*Self::type_object_raw(py)).tp_as_async).am_anext = Some(anext) };
     }
 
-    /// Refuses a second reader while the first is suspended.
+    /// Starts a read, unless another is suspended.
     #[inline(always)]
-    fn begin(driver: &Driver) -> PyResult<()> {
+    pub(super) fn begin(driver: &Driver, py: Python<'_>) -> PyResult<Sent> {
+        let mut pump = driver.pump()?;
+        if pump.suspended.is_some() {
+            return Err(already_reading());
+        }
         driver.started.set(true);
-        match driver.pump()?.suspended {
-            Some(_) => Err(already_reading()),
-            None => Ok(()),
+        Self::advance(driver, &mut pump, py)
+    }
+
+    /// Goes on with the suspended read. `run` sends or throws into its coroutine.
+    #[inline(never)]
+    pub(super) fn proceed(
+        driver: &Driver,
+        py: Python<'_>,
+        run: &dyn Fn(&Object) -> PyResult<Sent>,
+    ) -> PyResult<Sent> {
+        let mut pump = driver.pump()?;
+        match Self::resume(&mut pump, run)? {
+            Some(yielded) => Ok(Sent::Yielded(yielded)),
+            None => Self::advance(driver, &mut pump, py),
         }
     }
 
@@ -135,54 +133,18 @@ impl TaskDriver {
         host: Object,
         stage: Py<StageState>,
     ) -> PyResult<PyClassInitializer<Self>> {
-        Ok(PyClassInitializer::from(Driver::new(chain, host, stage, true)?).add_subclass(Self))
+        Ok(
+            PyClassInitializer::from(Driver::new(chain, host, stage, true)?).add_subclass(Self {
+                spare_read: Spare::default(),
+            }),
+        )
     }
 
     fn __aiter__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
         slf
     }
 
-    fn __anext__(slf: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        Self::begin(slf.as_super().get())?;
-        Ok(slf)
-    }
-
-    fn __await__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
-        slf
-    }
-
-    fn __next__(slf: &Bound<'_, Self>) -> PyResult<Option<Object>> {
-        as_next(Self::step(slf, None)?)
-    }
-
-    #[pyo3(signature = (value, /))]
-    fn send(slf: &Bound<'_, Self>, value: Object) -> PyResult<Object> {
-        as_send(Self::step(slf, Some(&value))?)
-    }
-
-    #[pyo3(signature = (error, value=None, _traceback=None, /))]
-    fn throw(
-        slf: &Bound<'_, Self>,
-        error: Object,
-        value: Option<Object>,
-        _traceback: Option<Object>,
-    ) -> PyResult<Object> {
-        let (driver, py, error) = (slf.as_super().get(), slf.py(), value.unwrap_or(error));
-        let mut pump = driver.pump()?;
-        if pump.suspended.is_none() {
-            return Err(error.into_error(py));
-        }
-        match Self::resume(&mut pump, |coroutine| call::throw(coroutine, error))? {
-            Some(yielded) => Ok(yielded),
-            None => as_send(Self::advance(driver, &mut pump, py)?),
-        }
-    }
-
-    fn close(slf: &Bound<'_, Self>) -> PyResult<()> {
-        let exit = Object::from_error(slf.py(), PyGeneratorExit::new_err(()));
-        match Self::throw(slf, exit, None, None) {
-            Err(error) if !error.is_instance_of::<PyGeneratorExit>(slf.py()) => Err(error),
-            _ => Ok(()),
-        }
+    fn __anext__(slf: &Bound<'_, Self>) -> PyResult<Object> {
+        Read::of(slf)
     }
 }

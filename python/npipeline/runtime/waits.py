@@ -1,0 +1,68 @@
+"""Accounts for a stage's waits on its queues: their time, and whether they can ever end."""
+
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from npipeline._core import Edge, Signal, TaskDriver
+from npipeline.graph.reading import may_interrupt_reads
+from npipeline.model.errors import DeadlockError
+from npipeline.runtime.deadlock import Wait
+
+if TYPE_CHECKING:
+    from npipeline.runtime.stage import Stage
+
+# How long all must stand still before it is a deadlock, when a reader may be waiting under a
+# timeout, and when it reads in other tasks or threads, of which some may be at work.
+_TIMEOUT_PATIENCE = 2.0
+_HELPER_PATIENCE = 60.0
+
+
+class Waits:
+    """One stage's waits.
+
+    Attributes:
+        starved: Seconds spent waiting for input.
+        blocked: Seconds spent waiting for room.
+    """
+
+    def __init__(self, stage: "Stage") -> None:
+        self.starved = self.blocked = 0.0
+        self._stage = stage
+
+    def begin(
+        self, signal: Signal, timeout: float | None, edges: list[Edge], is_sending: bool
+    ) -> tuple[Wait | None, float | None]:
+        """Tell the deadlock watch. Gives what `end` needs, and how long to sleep."""
+        stage, run = self._stage, self._stage.run
+        if run.deadlock_watch is None or timeout is not None or not edges:
+            return None, timeout
+        queues = [run.queues[edge] for edge in edges]
+        wait = Wait(stage, signal, queues, is_sending, 0 if is_sending else self._patience())
+        try:
+            return wait, run.deadlock_watch.begin(wait)
+        except DeadlockError as error:
+            run.fail(error)
+            return None, 0
+
+    def end(self, wait: Wait | None, is_sending: bool, began: float) -> None:
+        """Undo `begin`, and count the time."""
+        if wait and (watch := self._stage.run.deadlock_watch):
+            watch.end(wait)
+        if is_sending:
+            self.blocked += time.perf_counter() - began
+        else:
+            self.starved += time.perf_counter() - began
+
+    def _patience(self) -> float:
+        if not self._readers:
+            return 0
+        if not self._stage.is_here():
+            return _HELPER_PATIENCE
+        is_task = self._stage.driver_class is TaskDriver
+        return _TIMEOUT_PATIENCE if is_task and any(map(may_interrupt_reads, self._readers)) else 0
+
+    @cached_property
+    def _readers(self) -> list[object]:
+        readers = (member.operation.reader for member in self._stage.members)
+        return [reader for reader in readers if reader is not None]
