@@ -38,7 +38,7 @@ test-python: build $(VENV)/test.installed $(VENV)/flights.installed
 	$(BIN)/pytest
 
 bench: build $(VENV)/bench.installed $(VENV)/flights.installed
-	$(BIN)/pytest benches --benchmark-quiet -q
+	$(BIN)/pytest benches --benchmark-quiet -q --tb=line
 
 format: $(VENV)/test.installed
 	cargo fmt

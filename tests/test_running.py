@@ -23,7 +23,17 @@ from npipeline import (
     PipelineRunner,
     TransformNode,
 )
-from support import DEADLINE, AsyncSource, Boom, Sink, fail_on, in_thread, unchanged, wait_until
+from support import (
+    DEADLINE,
+    AsyncSource,
+    Boom,
+    Sink,
+    Source,
+    fail_on,
+    in_thread,
+    unchanged,
+    wait_until,
+)
 
 
 class Scale(TransformNode):
@@ -180,9 +190,14 @@ def test_a_run_left_behind_by_asyncio_run_cleans_up(kit):
 
 
 def test_the_result_counts_items_and_time(run):
-    builder = PipelineBuilder()
-    odd = builder.add_source(range(10), "numbers").filter(lambda n: n % 2, name="odd")
-    odd.batch(2, name="pairs").buffer(1).for_each(lambda _: time.sleep(0.02), name="slow")
+    def slow(batch):
+        # The last batch follows the end of the source, and finds the queue full.
+        wait_until(lambda: source.closed)
+        time.sleep(0.05)
+
+    builder, source = PipelineBuilder(), Source(range(10))
+    odd = builder.add_source(source, "numbers").filter(lambda n: n % 2, name="odd")
+    odd.batch(2, name="pairs").buffer(1).for_each(slow)
     result = run(builder)
     assert {name: (n.kind, n.items_in, n.items_out) for name, n in result.nodes.items()} == {
         "numbers": (NodeKind.SOURCE, 0, 10),
@@ -191,10 +206,10 @@ def test_the_result_counts_items_and_time(run):
         "buffer": (NodeKind.STREAM_TRANSFORM, 3, 3),
         "slow": (NodeKind.SINK, 3, 0),
     }
-    fast, slow = result.stages
-    assert (fast.nodes, slow.nodes) == (("numbers", "odd", "pairs"), ("buffer", "slow"))
-    assert result.duration >= slow.busy >= 0.06
-    assert fast.blocked > 0 == fast.starved == slow.blocked
+    first, second = result.stages
+    assert (first.nodes, second.nodes) == (("numbers", "odd", "pairs"), ("buffer", "slow"))
+    assert result.duration >= second.busy >= 0.15
+    assert first.blocked > 0 == first.starved == second.blocked
     assert (result.drained, result.tap_errors) == (False, [])
 
 

@@ -71,11 +71,12 @@ def test_every_form_of_source(kit, run, make):
     assert sink.items == [0, 1, 2]
 
 
-def test_none_is_an_item(kit, run):
+def test_any_value_is_an_item(kit, run):
     builder, sink = PipelineBuilder(), kit.sink()
-    builder.add_source(kit.source([None, ()])).buffer().map(kit.function(unchanged)).to(sink)
+    items = [None, (), (1, 2), StopIteration(1), StopAsyncIteration(), Boom(), StopIteration]
+    builder.add_source(kit.source(items)).buffer().map(kit.function(unchanged)).to(sink)
     run(builder)
-    assert sink.items == [None, ()]
+    assert sink.items == items
 
 
 def test_a_used_up_iterator_is_refused_the_second_time():

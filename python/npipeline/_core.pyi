@@ -187,7 +187,7 @@ class CsvReader:
     def bind(
         self,
         width: int,
-        columns: Sequence[tuple[int | None, str, object]],
+        columns: Sequence[tuple[int | None, object, object]],
         method: str,
         maker: object,
         names: Sequence[str],

@@ -42,10 +42,11 @@ class CellFormat:
     date_format: str | None = None
     missing: Collection[str] | None = None
 
-    def reader(self, annotation: Any) -> tuple[str, Callable[[str], Any]]:
+    def reader(self, annotation: Any) -> tuple[object, Callable[[str], Any]]:
         """Give a function that reads a type, raising `ValueError` with the reason if it cannot.
 
-        With it comes the name of the type whose plain spelling the core may read itself, if any.
+        Before it comes what the core may try first for a plain spelling: a type, a function
+        that is native, or `None`.
         """
         annotation, is_optional = _without_none(annotation)
         parse = self._parser(annotation)
@@ -65,20 +66,18 @@ class CellFormat:
                 "the value is missing. To allow that, add `| None` to the field's type"
             )
 
-        return self._shortcut(
-            annotation, parse, markers if is_optional or parse is not str else set()
-        ), read
-
-    def _shortcut(self, annotation: Any, parse: object, markers: set[str]) -> str:
         if parse is str:
-            return "str" if markers <= {""} else ""
-        if any(character.isdigit() for marker in markers for character in marker):
-            return ""
-        if annotation is float and (
-            self.decimal == "." or (not self.decimal and self.delimiter != ";")
-        ):
-            return "float"
-        return "int" if annotation is int else ""
+            return (str if not is_optional or markers == {""} else None), read
+        could_be_value = any(character.isdigit() for marker in markers for character in marker)
+        return (None if could_be_value else self._shortcut(annotation)), read
+
+    def _shortcut(self, annotation: Any) -> object:
+        has_decimal_point = self.decimal == "." or (not self.decimal and self.delimiter != ";")
+        if annotation is int or (annotation is float and has_decimal_point):
+            return annotation
+        if annotation in (datetime, date, time) and self.date_format is None:
+            return annotation.fromisoformat
+        return None
 
     def _parser(self, annotation: Any) -> Callable[[str], Any]:
         if get_origin(annotation) is Literal:

@@ -145,7 +145,7 @@ class _Table:
             method, maker = form.record.maker(absent)
         spelling = CellFormat(delimiter, form.decimal, form.date_format, form.missing)
         columns = [
-            (None, "", each.default)
+            (None, None, each.default)
             if index is None
             else (index, *spelling.reader(each.annotation))
             for each, index in zip(fields, self._indexes, strict=True)

@@ -110,7 +110,7 @@ class Loop:
             await self.attempt(latch.wait_async)
 
     async def attempt(self, work: Callable[[], Awaitable[object]]) -> bool:
-        """Say whether `work` finished. Ctrl-C or `Task.cancel`, which pass shields, stop the run."""
+        """Say whether `work` finished. Ctrl-C and `Task.cancel` pass shields, and stop the run."""
         try:
             await work()
         except GeneratorExit:

@@ -310,6 +310,13 @@ pub enum Sent {
 #[inline(always)]
 pub fn send(coroutine: &Object, value: Option<&Object>) -> Result<Sent, Raised> {
     let own = async_slots(coroutine).and_then(|slots| slots.am_send);
+    // SAFETY: the type outlives its instance.
+    if own.is_none() && value.is_none() && unsafe { (*coroutine.class()).tp_iternext.is_some() } {
+        return next(coroutine).map_or_else(
+            || returned(coroutine.py()),
+            |yielded| Ok(Sent::Yielded(yielded)),
+        );
+    }
     let slot = own.unwrap_or_else(|| black_box(ffi::PyIter_Send));
     let mut result = null_mut();
     // SAFETY: the signatures differ only in allowing an unwind. The objects are alive, and
@@ -322,6 +329,46 @@ pub fn send(coroutine: &Object, value: Option<&Object>) -> Result<Sent, Raised> 
             ffi::PySendResult::PYGEN_NEXT => owned(result).map(Sent::Yielded),
             ffi::PySendResult::PYGEN_ERROR => Err(Raised),
         }
+    }
+}
+
+/// Takes the value of the `StopIteration` that ended an awaitable. An async generator gives every
+/// item this way, and `PyIter_Send` spends more on recognising it than on the rest of the step.
+#[inline(always)]
+#[allow(
+    deprecated,
+    reason = "its replacement is new in 3.12, and makes an instance"
+)]
+fn returned(py: Python<'_>) -> Result<Sent, Raised> {
+    // SAFETY: the thread is attached. The fetched parts are owned references or null, and an
+    // instance is read as a `StopIteration` only after its type is checked.
+    unsafe {
+        let raised = ffi::PyErr_Occurred();
+        if raised != ffi::PyExc_StopIteration
+            && !raised.is_null()
+            && ffi::PyErr_ExceptionMatches(ffi::PyExc_StopIteration) == 0
+        {
+            return Err(Raised);
+        }
+        let [mut class, mut value, mut traceback] = [null_mut(); 3];
+        ffi::PyErr_Fetch(&raw mut class, &raw mut value, &raw mut traceback);
+        let [_class, value, _traceback] =
+            [class, value, traceback].map(|part| Object::from_owned(part));
+        // Before 3.12 the value is bare, unless it could be mistaken for the exception.
+        let value = match value {
+            Some(stop)
+                if ffi::PyExceptionInstance_Check(stop.as_ptr()) != 0
+                    && ffi::PyObject_TypeCheck(stop.as_ptr(), ffi::PyExc_StopIteration.cast())
+                        != 0 =>
+            {
+                let value = (*stop.as_ptr().cast::<ffi::PyStopIterationObject>()).value;
+                Bound::from_borrowed_ptr_or_opt(py, value).map(Object::from)
+            }
+            bare => bare,
+        };
+        Ok(Sent::Returned(
+            value.unwrap_or_else(|| py.None().into_bound(py).into()),
+        ))
     }
 }
 

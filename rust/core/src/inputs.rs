@@ -49,6 +49,20 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Lane<C, T> {
         self.status == Status::Flowing && ports.contains(self.port)
     }
 
+    #[inline(always)]
+    fn next_item(&mut self) -> Option<T> {
+        match self.run.entries.pop_front()? {
+            Entry::Item { item, weight } => {
+                self.channel.handed_on(weight);
+                Some(item)
+            }
+            marker => {
+                self.run.entries.push_front(marker);
+                None
+            }
+        }
+    }
+
     fn refill(&mut self, signal: &Arc<Signal>) -> Result<(), ReceiveError> {
         let work = self.run_taken_at.take().map(|taken_at| Work {
             weight: self.run.weight,
@@ -64,6 +78,8 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Lane<C, T> {
 pub struct Inputs<C, T> {
     lanes: Vec<Lane<C, T>>,
     current: usize,
+    /// Set while the current run's items can go to these ports without any other check.
+    flowing_to: Option<Ports>,
     markers: VecDeque<Marker>,
     /// Ports whose end is still to be reported.
     ended: VecDeque<usize>,
@@ -89,6 +105,7 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
         Self {
             lanes,
             current: 0,
+            flowing_to: None,
             markers: (1..origins_opened).map(Marker::Open).collect(),
             ended: VecDeque::new(),
             port: 0,
@@ -105,30 +122,27 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
 
     #[inline(always)]
     pub fn poll(&mut self, ports: Ports, signal: &Arc<Signal>) -> Polled<T> {
-        match self.next_of_run(ports) {
-            Some(item) => Polled::Item(item),
-            None => self.poll_between_runs(ports, signal),
+        if self.flowing_to == Some(ports)
+            && let Some(item) = self.lanes[self.current].next_item()
+        {
+            return Polled::Item(item);
         }
+        self.poll_between_runs(ports, signal)
     }
 
-    #[inline(always)]
     fn next_of_run(&mut self, ports: Ports) -> Option<T> {
         let lane = self.lanes.get_mut(self.current)?;
-        let continues = lane.is_wanted(ports) && lane.origin == self.origin;
-        if continues
-            && self.markers.is_empty()
-            && matches!(lane.run.entries.front(), Some(Entry::Item { .. }))
-            && let Some(Entry::Item { item, weight }) = lane.run.entries.pop_front()
-        {
-            lane.channel.handed_on(weight);
-            self.port = lane.port;
-            return Some(item);
+        if !lane.is_wanted(ports) || lane.origin != self.origin {
+            return None;
         }
-        None
+        let item = lane.next_item()?;
+        (self.port, self.flowing_to) = (lane.port, Some(ports));
+        Some(item)
     }
 
     #[inline(never)]
     fn poll_between_runs(&mut self, ports: Ports, signal: &Arc<Signal>) -> Polled<T> {
+        self.flowing_to = None;
         loop {
             if let Some(marker) = self.markers.pop_front() {
                 return Polled::Marker(marker);

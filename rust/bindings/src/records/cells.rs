@@ -9,7 +9,7 @@ use hashbrown::DefaultHashBuilder;
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt};
+use pyo3::types::{PyFloat, PyInt, PyString};
 
 use crate::call::{self, Raised, owned};
 use crate::object::{Object, Traversal, visit_all};
@@ -62,6 +62,8 @@ enum Shortcut {
     Text,
     Int,
     Float,
+    /// A quick function that gives the same as `convert`, or raises.
+    Try(Object),
     None,
 }
 
@@ -74,12 +76,15 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn new(index: Option<usize>, shortcut: &str, convert: Object) -> Self {
+    /// `shortcut` is `str`, `int`, `float`, another function to try first, or `None`.
+    pub fn new(index: Option<usize>, shortcut: Option<Object>, convert: Object) -> Self {
+        let py = convert.py();
         let shortcut = match shortcut {
-            "str" => Shortcut::Text,
-            "int" => Shortcut::Int,
-            "float" => Shortcut::Float,
-            _ => Shortcut::None,
+            Some(class) if class.bind().is(py.get_type::<PyString>()) => Shortcut::Text,
+            Some(class) if class.bind().is(py.get_type::<PyInt>()) => Shortcut::Int,
+            Some(class) if class.bind().is(py.get_type::<PyFloat>()) => Shortcut::Float,
+            Some(function) => Shortcut::Try(function),
+            None => Shortcut::None,
         };
         Self {
             index,
@@ -110,14 +115,24 @@ impl Column {
                     return Ok(PyFloat::new(py, number).into());
                 }
             }
-            Shortcut::Text | Shortcut::None => {}
+            Shortcut::Text | Shortcut::Try(_) | Shortcut::None => {}
         }
-        self.cache
-            .get_or(text, || call::call(&self.convert, &[new_string(text, py)?]))
+        self.cache.get_or(text, || {
+            let text = [new_string(text, py)?];
+            if let Shortcut::Try(quick) = &self.shortcut
+                && let Ok(value) = call::call(quick, &text).map_err(PyErr::from)
+            {
+                return Ok(value);
+            }
+            call::call(&self.convert, &text)
+        })
     }
 
     pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
         self.convert.visit(visit)?;
+        if let Shortcut::Try(quick) = &self.shortcut {
+            quick.visit(visit)?;
+        }
         visit_all(
             self.cache.slots.iter().flatten().map(|(_, value)| value),
             visit,

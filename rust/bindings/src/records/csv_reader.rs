@@ -202,13 +202,12 @@ impl CsvReader {
     fn bind(
         &mut self,
         width: usize,
-        columns: Vec<(Option<usize>, String, Object)>,
+        columns: Vec<(Option<usize>, Option<Object>, Object)>,
         method: &str,
         maker: Object,
         names: Vec<Object>,
     ) -> PyResult<()> {
-        let column =
-            |(index, shortcut, convert): (_, String, _)| Column::new(index, &shortcut, convert);
+        let column = |(index, shortcut, convert)| Column::new(index, shortcut, convert);
         self.columns = columns.into_iter().map(column).collect();
         self.shape = Some(Shape::new(method, maker, names)?);
         self.width = width;

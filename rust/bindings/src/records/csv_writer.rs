@@ -4,14 +4,14 @@ use std::io::Write;
 
 use npipeline_core::csv::{write_cell, write_quoted};
 use pyo3::gc::PyVisit;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyFloat, PyInt, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDateTime, PyFloat, PyInt, PyString, PyTuple};
 
 use crate::call::call;
 use crate::object::{Object, Traversal};
 
-/// Gathers rows as UTF-8. `None`, `str`, `int` and `float` are written here, and `to_text`
-/// spells any other value.
+/// Gathers rows as UTF-8. The commonest types are written here, and `to_text` spells the rest.
 #[pyclass(module = "npipeline._core")]
 pub struct CsvWriter {
     delimiter: u8,
@@ -35,6 +35,8 @@ impl CsvWriter {
             || value.is_exact_instance_of::<PyFloat>()
         {
             value.str()?
+        } else if value.is_exact_instance_of::<PyDateTime>() {
+            value.call_method0(intern!(py, "isoformat"))?.cast_into()?
         } else {
             call(&self.to_text, &[value.into()])?
                 .into_bound(py)

@@ -66,15 +66,19 @@ impl Read {
 impl Awaitable for Read {
     #[inline(always)]
     fn step(slf: &Bound<'_, Self>, value: Option<&Object>) -> PyResult<Sent> {
-        Self::run(slf, |driver, is_suspended| {
-            let driver = driver.as_super().get();
-            if is_suspended {
-                return TaskDriver::proceed(driver, slf.py(), &|coroutine| {
-                    Ok(call::send(coroutine, value)?)
-                });
-            }
-            TaskDriver::begin(driver, slf.py())
-        })
+        Self::run(
+            slf,
+            #[inline(always)]
+            |driver, is_suspended| {
+                let driver = driver.as_super().get();
+                if is_suspended {
+                    return TaskDriver::proceed(driver, slf.py(), &|coroutine| {
+                        Ok(call::send(coroutine, value)?)
+                    });
+                }
+                TaskDriver::begin(driver, slf.py())
+            },
+        )
     }
 
     fn raise(slf: &Bound<'_, Self>, error: Object) -> PyResult<Sent> {
