@@ -7,7 +7,8 @@ from support import finish_script, start_script
 
 RUN = {
     "run": "PipelineRunner().run(b)",
-    "start": "with PipelineRunner().start(b):\n    time.sleep(60)",
+    # One long sleep would miss a signal that came just before it.
+    "start": "with PipelineRunner().start(b):\n    while True: time.sleep(0.05)",
     "asyncio": "asyncio.run(PipelineRunner().run_async(b))",
     "trio": "import trio; trio.run(PipelineRunner().run_async, b)",
 }

@@ -54,7 +54,7 @@ class Interrupter:
 def with_throws_changed(
     coroutine: Coroutine[Any, Any, None], change: Callable[[BaseException], BaseException]
 ) -> Generator[Any, Any, None]:
-    """Await a coroutine, changing what asyncio throws into it. trio throws nothing."""
+    """Await a coroutine, changing what asyncio throws into it."""
     resume: Callable[[Any], Any] = coroutine.send
     value: Any = None
     while True:

@@ -101,6 +101,10 @@ class TaskSession(_Session):
 
     async def enter(self) -> None:
         """Start the run."""
+        import anyio
+
+        # anyio loads its backend on first use. Ctrl-C must not land in that once stages run.
+        anyio.Event()
         self._host = start_task(self._supervise, self._host_ended)
         try:
             await self._begin()

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from npipeline._core import Edge, Signal, TaskDriver
-from npipeline.model.waiting import Latch, checkpoint, loop_caller, suspend
+from npipeline.model.waiting import Latch, asyncio_task, checkpoint, loop_caller, suspend
 from npipeline.runtime.stage import Stage
 
 if TYPE_CHECKING:
@@ -35,9 +35,13 @@ class TaskStage(Stage):
             on_drain, on_halt = Interrupter(scopes, "drained"), Interrupter(scopes, "stopped")
             self._task_id = anyio.get_current_task().id
             self._on_drain, self._on_halt, self._call_soon = on_drain, on_halt, loop_caller()
-            await with_throws_changed(
-                self.live(), lambda error: on_halt.soften(on_drain.soften(error))
-            )
+            if asyncio_task():
+                await with_throws_changed(
+                    self.live(), lambda error: on_halt.soften(on_drain.soften(error))
+                )
+            else:
+                # trio raises Ctrl-C at any line, so no code may stand between it and a yield.
+                await self.live()
 
     async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
         """Await it."""
