@@ -9,7 +9,6 @@ import anyio
 import pytest
 from npipeline import (
     CancellationToken,
-    ListSink,
     PipelineBuilder,
     PipelineCancelled,
     PipelineContext,
@@ -224,11 +223,14 @@ def test_a_stuck_thread_is_named_and_left(run, release):
 
 
 def test_a_source_stuck_after_an_early_stop_does_not_hold_up_success(release):
+    entered = threading.Event()
+
     def then_stuck():
         yield 1
+        entered.set()
         release.wait()
 
-    builder, tap, sink = PipelineBuilder(), Sink(), ListSink()
+    builder, tap, sink = PipelineBuilder(), Sink(), Sink(on_item=lambda _: entered.wait(DEADLINE))
     stuck = builder.add_source(then_stuck(), "stuck").tap(tap)
     stuck.buffer().take(1).to(sink)
     with pytest.warns(RuntimeWarning, match="'stuck'"):

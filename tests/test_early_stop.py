@@ -155,7 +155,9 @@ def test_each_read_is_its_own_awaitable():
             asyncio.get_running_loop().call_later(0.01, channel.send_many_blocking, "ab")
             first = await asyncio.wait_for(anext(items), DEADLINE)
             channel.send_nowait("c")
-            return first, await asyncio.gather(anext(items), anext(items))
+            reads = [anext(items), anext(items)]
+            assert reads[0] is not reads[1], "gather() would give one item twice"
+            return first, [await read for read in reads]
 
     assert asyncio.run(main()) == ("a", ["b", "c"])
 
