@@ -1,6 +1,7 @@
 """Ctrl-C and exit, in real processes."""
 
 import signal
+import time
 
 import pytest
 from support import finish_script, start_script
@@ -25,10 +26,16 @@ b.add_source(Zeros).filter(bool).batch(10, {timeout}).discard()
 """
 
 
+def signal_when_ready(process, number):
+    assert process.stdout.readline() == "ready\n"
+    # CPython misses a signal that comes in the instant before it enters a system call to wait.
+    time.sleep(0.1)
+    process.send_signal(number)
+
+
 def interrupt(script):
     process = start_script(script)
-    assert process.stdout.readline() == "ready\n"
-    process.send_signal(signal.SIGINT)
+    signal_when_ready(process, signal.SIGINT)
     output, errors = finish_script(process)
     assert errors.splitlines()[-1] == "KeyboardInterrupt", errors
     assert "Warning" not in errors
@@ -86,8 +93,7 @@ def test_a_signal_handler_can_drain():
         b.add_source(source()).for_each(print)
         print(asyncio.run(PipelineRunner().run_async(b, PipelineContext({}, token))).drained)
     """)
-    assert process.stdout.readline() == "ready\n"
-    process.send_signal(signal.SIGTERM)
+    signal_when_ready(process, signal.SIGTERM)
     assert finish_script(process) == ("True\n", "")
 
 
