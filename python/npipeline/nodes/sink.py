@@ -42,7 +42,9 @@ class ListSink(SinkNode[T]):
     @cached_property
     def items(self) -> list[T]:
         """What has arrived so far, in every run of this instance."""
-        return []
+        # Two threads may ask first at the same time, and must get the same list.
+        items: list[T] = vars(self).setdefault("items", [])
+        return items
 
     def consume(self, stream: DataStream[T], context: PipelineContext, /) -> None:
         """Append the stream's items."""
