@@ -167,20 +167,11 @@ class CsvSink(SinkNode[Any]):
         """Write the records."""
         batches: Iterable[Iterable[Any]] = stream.batches() if self._append else [stream]
         with self._output.open() as file:
-            writer = self._resume(file) or (self._columns and self._begin(file, self._columns))
+            writer = self._resume(file)
+            if writer is None and self._columns:
+                writer = self._begin(file, self._columns)
             for batch in batches:
-                try:
-                    for record in batch:
-                        try:
-                            writer = writer or self._begin(file, column_names(record))
-                            if writer.write(record) >= _WRITE_SIZE:
-                                file.write(writer.take())
-                        except RecordError as error:
-                            context.reject(record, error)
-                finally:
-                    if writer:
-                        file.write(writer.take())
-                        file.flush()
+                writer = self._write_and_flush(file, writer, batch, context)
 
     def publish(self) -> None:
         """Replace the file with what was written."""
@@ -189,6 +180,29 @@ class CsvSink(SinkNode[Any]):
     def dispose(self) -> None:
         """Remove what was written, unless it was published or appended."""
         self._output.release()
+
+    def _write_and_flush(
+        self,
+        file: IO[bytes],
+        writer: DelimitedWriter | None,
+        records: Iterable[Any],
+        context: PipelineContext,
+    ) -> DelimitedWriter | None:
+        """Give the writer, which the first record makes if there is none yet."""
+        try:
+            for record in records:
+                try:
+                    writer = writer or self._begin(file, column_names(record))
+                    if writer.write(record) >= _WRITE_SIZE:
+                        file.write(writer.take())
+                except RecordError as error:
+                    context.reject(record, error)
+        finally:
+            # An appended file keeps the rows that came before a failure.
+            if writer:
+                file.write(writer.take())
+                file.flush()
+        return writer
 
     def _writer(self, columns: list[Any]) -> DelimitedWriter:
         layout = RowLayout(columns)

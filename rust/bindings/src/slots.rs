@@ -7,7 +7,7 @@ use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use pyo3::exceptions::{PyGeneratorExit, PyStopIteration, PySystemError};
+use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError, PyStopIteration, PySystemError};
 use pyo3::prelude::*;
 use pyo3::{Borrowed, PyTypeInfo, ffi};
 
@@ -95,6 +95,11 @@ macro_rules! coroutine_methods {
     };
 }
 pub(crate) use coroutine_methods;
+
+#[cold]
+pub fn already_awaited() -> PyErr {
+    PyRuntimeError::new_err("cannot reuse already awaited coroutine")
+}
 
 pub fn close<T: Awaitable>(slf: &Bound<'_, T>) -> PyResult<()> {
     match T::raise(

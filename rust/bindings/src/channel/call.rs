@@ -16,7 +16,7 @@ use super::ChannelBase;
 use crate::call::{self, Sent};
 use crate::exclusive::{Exclusive, Guard};
 use crate::object::{Object, Traversal, visit_all};
-use crate::slots::{Awaitable, coroutine_methods};
+use crate::slots::{Awaitable, already_awaited, coroutine_methods};
 
 static CLASS: AtomicPtr<ffi::PyTypeObject> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -134,9 +134,7 @@ impl Awaitable for ChannelCall {
         }
         match slf.get().coroutine()? {
             Some(coroutine) => Ok(call::send(&coroutine, value)?),
-            None => Err(PyRuntimeError::new_err(
-                "cannot reuse already awaited coroutine",
-            )),
+            None => Err(already_awaited()),
         }
     }
 

@@ -1,6 +1,5 @@
 //! The awaitable for one item of a task driver.
 
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 
@@ -9,7 +8,7 @@ use super::driver::already_reading;
 use crate::call::{self, Sent};
 use crate::exclusive::Exclusive;
 use crate::object::{Object, Traversal, visit_all};
-use crate::slots::{Awaitable, coroutine_methods};
+use crate::slots::{Awaitable, already_awaited, coroutine_methods};
 
 struct State {
     /// Always a `TaskDriver`, until the read is over.
@@ -43,9 +42,7 @@ impl Read {
     ) -> PyResult<Sent> {
         let mut state = slf.get().0.take().ok_or_else(already_reading)?;
         let Some(object) = state.driver.take() else {
-            return Err(PyRuntimeError::new_err(
-                "cannot reuse already awaited coroutine",
-            ));
+            return Err(already_awaited());
         };
         // SAFETY: `of` put a `TaskDriver` there.
         let driver = unsafe { object.bind().cast_unchecked::<TaskDriver>() };
