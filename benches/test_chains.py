@@ -126,10 +126,10 @@ class QueuedTotal(SinkNode[int]):
 
 
 @pytest.mark.parametrize(
-    ("workload", "sink_class", "target"),
-    [("async chain", AsyncTotal, 2), ("async chain, with a queue", QueuedTotal, None)],
+    ("workload", "sink_class"),
+    [("async chain", AsyncTotal), ("async chain, with a queue", QueuedTotal)],
 )
-def test_async_chain(race, workload, sink_class, target):
+def test_async_chain(race, workload, sink_class):
     def ours():
         builder, sink = PipelineBuilder(), sink_class()
         items = builder.add_source(async_numbers()).map(async_increment)
@@ -147,5 +147,5 @@ def test_async_chain(race, workload, sink_class, target):
             total += await async_decrement(await async_double(await async_increment(number)))
         return total
 
-    peers = {"streamable": (streamable, target), "loop": (lambda: asyncio.run(async_loop()), None)}
+    peers = {"streamable": (streamable, 2), "loop": (lambda: asyncio.run(async_loop()), None)}
     race(workload, COUNT, ours, peers)
