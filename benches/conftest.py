@@ -24,7 +24,7 @@ def _timed(contender):
 def race(benchmark):
     """Runs `ours` and each peer once a round. A peer is `name: (function, target or None)`."""
 
-    def run(workload, items, ours, peers):
+    def run(workload, items, ours, peers, rounds=ROUNDS):
         best, checksums = dict.fromkeys(peers, float("inf")), {}
 
         def run_peers():
@@ -33,19 +33,26 @@ def race(benchmark):
                 best[name] = min(best[name], seconds)
             gc.collect()
 
-        checksum = benchmark.pedantic(ours, setup=run_peers, rounds=ROUNDS)
+        checksum = benchmark.pedantic(ours, setup=run_peers, rounds=rounds)
         assert checksums == dict.fromkeys(peers, checksum)
         our_best, missed = benchmark.stats["min"], []
         for name, (_, target) in peers.items():
             ratio = best[name] / our_best
             holds = target is None or ratio >= target
-            rates = f"{items / our_best / 1e6:6.2f} M/s", f"{name} {items / best[name] / 1e6:.2f}"
-            goal = "" if target is None else f">= {target:g}x"
+            rates = f"{items / our_best / 1e6:.3g} M/s", f"{name} {items / best[name] / 1e6:.3g}"
+            goal = "" if target is None else f">= {target:.3g}x"
             _rows.append((workload, *rates, f"{ratio:.2f}x", goal, holds))
             missed += [] if holds else [name]
         assert not missed, f"{workload} is under its target against {missed}"
 
     return run
+
+
+@pytest.fixture
+def bytecode(monkeypatch, tmp_path):
+    """An installed package has its bytecode, which the first process that a test starts writes."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
 
 
 @pytest.fixture

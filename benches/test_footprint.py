@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 from npipeline import Channel, ListSink, PipelineBuilder, PipelineRunner
 
 # `ru_maxrss` would start at this large process's peak, so the child reads its own from Linux.
@@ -79,10 +80,8 @@ def test_latency(limit):
     limit("one item through three stages, median", statistics.median(delays) * 1e3, 0.3, " ms")
 
 
-def test_import(limit, monkeypatch, tmp_path):
-    # An installed package has its bytecode, which the first of these runs writes.
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
+@pytest.mark.usefixtures("bytecode")
+def test_import(limit):
     program = (
         "import time; t = time.perf_counter(); import npipeline; print(time.perf_counter() - t)"
     )

@@ -5,6 +5,7 @@ import sys
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
@@ -12,7 +13,11 @@ import anyio
 import anyio.lowlevel
 import pytest
 from npipeline import (
+    CancellationToken,
+    ListSink,
     MergeNode,
+    PipelineBuilder,
+    PipelineContext,
     PipelineRunner,
     SinkNode,
     SourceNode,
@@ -23,6 +28,8 @@ from npipeline import (
 SYNC, ASYNC = "def", "async"
 # Far longer than anything should take. It only turns a hang into a failure.
 DEADLINE = 30
+
+_counting = threading.RLock()
 
 
 class Boom(Exception):
@@ -35,14 +42,15 @@ class Runner:
     def __init__(self, mode):
         self.mode = mode
 
-    def __call__(self, pipeline, context=None):
+    def __call__(self, pipeline, context=None, clock=None):
+        runner = PipelineRunner(clock=clock)
         if self.mode == "blocking":
-            return PipelineRunner().run(pipeline, context)
+            return runner.run(pipeline, context)
 
         async def main():
             before = {task.id for task in anyio.get_running_tasks()}
             try:
-                return await PipelineRunner().run_async(pipeline, context)
+                return await runner.run_async(pipeline, context)
             finally:
                 await anyio.lowlevel.checkpoint()
                 assert [task for task in anyio.get_running_tasks() if task.id not in before] == []
@@ -63,11 +71,13 @@ class Tracked:
 
     @contextmanager
     def running(self):
-        self.opened += 1
+        with _counting:
+            self.opened += 1
         try:
             yield
         finally:
-            self.closed += 1
+            with _counting:
+                self.closed += 1
 
 
 class Source(Tracked, SourceNode):
@@ -233,6 +243,58 @@ class Kit:
         for node in self.nodes:
             assert node.disposals == node.setups <= 1, node
             assert node.closed == node.opened, node
+
+
+class Gates:
+    """A function, in a kit's colour, that holds each item until the test lets it through."""
+
+    def __init__(self, kit, held=lambda item: True, result=lambda item: item):
+        self.entered, self.left, self._tokens = [], [], {}
+
+        def function(item):
+            self.entered.append(item)
+            try:
+                assert not held(item) or self._token(item).wait(DEADLINE)
+                return result(item)
+            finally:
+                self.left.append(item)
+
+        async def function_async(item):
+            self.entered.append(item)
+            try:
+                assert not held(item) or await self._token(item).wait_async(DEADLINE)
+                return result(item)
+            finally:
+                self.left.append(item)
+
+        self.function = function_async if kit.is_async else function
+
+    def _token(self, item):
+        return self._tokens.setdefault(item, CancellationToken())
+
+    def open(self, *items):
+        for item in items:
+            self._token(item).cancel()
+
+
+@contextmanager
+def running(run, pipeline, context=None, clock=None):
+    """Runs a pipeline on another thread. Gives a future of its result, and waits for that."""
+    with ThreadPoolExecutor(1) as thread:
+        context = context or PipelineContext(cancellation=CancellationToken())
+        future = thread.submit(run, pipeline, context, clock)
+        try:
+            yield future
+            future.exception(DEADLINE)
+        finally:
+            context.cancellation.cancel()
+
+
+def collect(items, step, sink=None):
+    """Gives a builder that sends items through a step, and the sink that they end in."""
+    builder, sink = PipelineBuilder(), sink or ListSink()
+    step(builder.add_source(items, "source")).to(sink, "sink")
+    return builder, sink
 
 
 def unchanged(item):

@@ -10,18 +10,30 @@ from npipeline import (
     BatchNode,
     BranchNode,
     CancellationToken,
+    CircuitBreaker,
     CompositeNode,
+    DeadLetter,
     PipelineBuilder,
     PipelineCancelled,
     PipelineContext,
+    Retry,
+    Skip,
     TapNode,
 )
-from support import Boom, notes, unchanged
+from support import DEADLINE, Boom, notes, unchanged
 
 
-@dataclass(frozen=True, order=True)
-class Item:
-    number: int
+def define_item():
+    """A local class goes to a worker process by value, which spares it importing pytest."""
+
+    @dataclass(frozen=True, order=True)
+    class Item:
+        number: int
+
+    return Item
+
+
+Item = define_item()
 
 
 class Twice(CompositeNode):
@@ -47,6 +59,41 @@ def custom_merged(outlet, kit):
     outlet.builder.connect(outlet, merge)
     outlet.builder.connect(outlet, merge)
     return merge
+
+
+def first_of(pairs):
+    return pairs.flat_map(lambda pair: pair[:1])
+
+
+def refuse_odd(item):
+    if not is_even(item):
+        raise LookupError
+    return item
+
+
+def failing_once():
+    failed = set()
+
+    def check(item):
+        if item.number not in failed:
+            failed.add(item.number)
+            raise LookupError
+        return item
+
+    return check
+
+
+def dead_lettered(outlet, kit, **options):
+    outlet.builder.dead_letters.discard()
+    return outlet.map(kit.function(refuse_odd), on_error=DeadLetter(), **options)
+
+
+def twice(item):
+    return [item, item]
+
+
+RETRY = Retry(2, backoff=0)
+GUARDS = {"timeout": DEADLINE, "rate": 1e9, "breaker": CircuitBreaker(10**9, 1)}
 
 
 def same(items):
@@ -86,6 +133,36 @@ OPERATORS = {
     "transform": (lambda o, k: o.via(k.transform(unchanged)), same),
     "stream transform": (lambda o, k: o.via(k.stream_transform(unchanged)), same),
     "composite": (lambda o, k: o.via(Twice(k.function(unchanged))), same),
+    "concurrent map": (lambda o, k: o.map(k.function(unchanged), concurrency=3), same),
+    "concurrent filter": (lambda o, k: o.filter(k.function(is_even), concurrency=3), evens),
+    "concurrent lists": (lambda o, k: o.flat_map(k.function(twice), concurrency=3), doubled),
+    "concurrent generators": (lambda o, k: o.flat_map(k.generator(twice), concurrency=3), doubled),
+    "concurrent transform": (lambda o, k: o.via(k.transform(unchanged), concurrency=3), same),
+    "guarded map": (lambda o, k: o.map(k.function(unchanged), **GUARDS), same),
+    "guarded generators": (lambda o, k: o.flat_map(k.generator(twice), **GUARDS), doubled),
+    "guarded and concurrent": (
+        lambda o, k: o.via(k.transform(unchanged), concurrency=3, **GUARDS),
+        same,
+    ),
+    "retry": (lambda o, k: o.map(k.function(failing_once()), on_error=RETRY), same),
+    "concurrent retry": (
+        lambda o, k: o.map(k.function(failing_once()), on_error=RETRY, concurrency=3),
+        same,
+    ),
+    "skip": (lambda o, k: o.map(k.function(refuse_odd), on_error=Skip()), evens),
+    "skipping flat_map": (
+        lambda o, k: o.flat_map(k.generator(lambda x: [refuse_odd(x)]), on_error=Skip()),
+        evens,
+    ),
+    "dead letter": (dead_lettered, evens),
+    "concurrent dead letter": (lambda o, k: dead_lettered(o, k, concurrency=3), evens),
+    "lookup in a dict": (lambda o, k: first_of(o.lookup({1: 1}, "number")), same),
+    "cached lookup": (lambda o, k: first_of(o.lookup(k.function(str), is_even, cache=1)), same),
+    "concurrent lookup": (
+        lambda o, k: first_of(o.lookup(k.function(str), is_even, concurrency=3)),
+        same,
+    ),
+    "processes": (lambda o, k: o.map(lambda x: x, concurrency=2, executor="processes"), same),
 }
 
 

@@ -41,7 +41,7 @@ def driver_over(item, add):
 
 
 def full_edges(chain, node):
-    chain.split(node, [[Edge(1, "block", False), Edge(1, "block", False)]], False, None, None)
+    chain.split(node, ([[Edge(1, "block", False), Edge(1, "block", False)]], None, None), False)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def full_edges(chain, node):
         lambda item: driver_over(item, lambda chain, node: chain.batch(node, 10, None)),
         lambda item: driver_over(item, full_edges),
         lambda item: driver_over(
-            0, lambda c, node: c.call(node, "map", lambda _: item, None, False)
+            0, lambda c, node: c.call(node, "map", lambda _: item, None, False, None)
         ),
     ],
 )

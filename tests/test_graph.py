@@ -232,7 +232,7 @@ def test_explain_gives_each_stage_and_why_it_was_cut():
         "stage 3 (thread): tap/ListSink",
         "  cut: a tap",
         "  queue from tap: adaptive",
-        "stage 4 (thread): batch",
+        "stage 4 (task): batch",
         "  cut: a fan-out",
         "  queue from tap: adaptive",
         "stage 5 (thread): buffer",

@@ -4,6 +4,7 @@ from npipeline.graph.builder import PipelineBuilder
 from npipeline.graph.definition import PipelineDefinition
 from npipeline.graph.handles import Inlet, Outlet, Routes, StepHandle
 from npipeline.graph.pipeline import Pipeline
+from npipeline.graph.policy import StepOptions
 from npipeline.model.cancellation import CancellationToken
 from npipeline.model.channel import Channel
 from npipeline.model.context import PipelineContext
@@ -17,12 +18,17 @@ from npipeline.model.errors import (
     PipelineValidationError,
     RecordError,
     UnroutedItemError,
+    WorkerError,
 )
+from npipeline.model.failure import Failure
+from npipeline.model.handlers import DeadLetter, ErrorHandler, Retry, Skip
 from npipeline.model.kinds import NodeKind
+from npipeline.model.limits import CircuitBreaker, RateLimit
 from npipeline.model.stream import DataStream
 from npipeline.nodes.base import Node, StepNode
 from npipeline.nodes.batch import BatchNode
 from npipeline.nodes.composite import CompositeNode
+from npipeline.nodes.lookup import LookupNode
 from npipeline.nodes.merge import MergeNode
 from npipeline.nodes.sink import ListSink, SinkNode
 from npipeline.nodes.source import SourceNode
@@ -41,11 +47,16 @@ __all__ = [
     "ChannelClosed",
     "ChannelEmpty",
     "ChannelFull",
+    "CircuitBreaker",
     "CompositeNode",
     "DataStream",
+    "DeadLetter",
     "DeadlockError",
+    "ErrorHandler",
+    "Failure",
     "Inlet",
     "ListSink",
+    "LookupNode",
     "MergeNode",
     "Node",
     "NodeKind",
@@ -59,17 +70,22 @@ __all__ = [
     "PipelineError",
     "PipelineRunner",
     "PipelineValidationError",
+    "RateLimit",
     "RecordError",
+    "Retry",
     "Routes",
     "RunResult",
     "SinkNode",
+    "Skip",
     "SourceNode",
     "StageStats",
     "StepHandle",
     "StepNode",
+    "StepOptions",
     "StreamTransformNode",
     "StreamedRun",
     "TapNode",
     "TransformNode",
     "UnroutedItemError",
+    "WorkerError",
 ]

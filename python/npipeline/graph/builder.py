@@ -1,8 +1,9 @@
 """Adding nodes and connecting them."""
 
 from collections.abc import AsyncIterable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
+from npipeline.graph.dead_letters import DeadLetters, find_dead_letters
 from npipeline.graph.expansion import Expansion
 from npipeline.graph.handles import Inlet, Outlet, StepHandle
 from npipeline.graph.operations.base import NodeFactory, NodeOperation, Operation, node_class
@@ -10,8 +11,10 @@ from npipeline.graph.operations.choice import STEPS, choose, choose_source
 from npipeline.graph.operations.nested import Tap
 from npipeline.graph.operations.streams import CustomMerge, Sink
 from npipeline.graph.pipeline import Pipeline
+from npipeline.graph.policy import ErrorOptions, StepOptions
 from npipeline.graph.topology import Connection, Copy, Default, Graph, Vertex
 from npipeline.graph.validation import validate
+from npipeline.model.failure import Failure
 from npipeline.model.options import Overflow, check_queue
 from npipeline.nodes.base import StepNode
 from npipeline.nodes.merge import MergeNode
@@ -38,19 +41,32 @@ class PipelineBuilder:
             raise TypeError(f"PipelineBuilder(): copy must be a function or None, got {copy!r}")
         self._graph = Graph(copy)
 
+    @property
+    def dead_letters(self) -> Outlet[Failure]:
+        """A `Failure` for each item that any node's `DeadLetter` sets aside.
+
+        What it feeds ends normally and publishes even if the rest of the run fails.
+        """
+        return Outlet(self, find_dead_letters(self._graph) or self._add(DeadLetters(), None))
+
     def add_source(
         self,
         node: SourceNode[T] | type[SourceNode[T]] | Iterable[T] | AsyncIterable[T],
         name: str | None = None,
+        **options: Unpack[ErrorOptions],
     ) -> Outlet[T]:
         """Add a `SourceNode`, a `Channel`, or any iterable or async iterable."""
-        return Outlet(self, self._add(choose_source(node), name))
+        return Outlet(self, self._add(choose_source(node).configure("add_source", options), name))
 
     def add_transform(
-        self, node: StepNode[T, U] | type[StepNode[T, U]], name: str | None = None
+        self,
+        node: StepNode[T, U] | type[StepNode[T, U]],
+        name: str | None = None,
+        **options: Unpack[StepOptions],
     ) -> StepHandle[T, U]:
         """Add any node with one input and one output."""
-        return StepHandle(self, self._add(choose("add_transform", node, *STEPS), name))
+        operation = choose("add_transform", node, *STEPS).configure("add_transform", options)
+        return StepHandle(self, self._add(operation, name))
 
     def add_tap(
         self,
@@ -68,14 +84,24 @@ class PipelineBuilder:
         return StepHandle(self, self._add(Tap(tap), name))
 
     def add_merge(
-        self, node: MergeNode[T] | type[MergeNode[T]], name: str | None = None
+        self,
+        node: MergeNode[T] | type[MergeNode[T]],
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
     ) -> StepHandle[T, T]:
         """Add a `MergeNode`. Each connection into it becomes one of its streams."""
-        return StepHandle(self, self._add(choose("add_merge", node, CustomMerge), name))
+        operation = choose("add_merge", node, CustomMerge).configure("add_merge", options)
+        return StepHandle(self, self._add(operation, name))
 
-    def add_sink(self, node: SinkNode[T] | type[SinkNode[T]], name: str | None = None) -> Inlet[T]:
+    def add_sink(
+        self,
+        node: SinkNode[T] | type[SinkNode[T]],
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
+    ) -> Inlet[T]:
         """Add a `SinkNode`."""
-        return Inlet(self, self._add(choose("add_sink", node, Sink), name))
+        operation = choose("add_sink", node, Sink).configure("add_sink", options)
+        return Inlet(self, self._add(operation, name))
 
     def connect(
         self,

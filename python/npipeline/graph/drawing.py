@@ -40,14 +40,22 @@ def explain(graph: Graph, stages: list[StagePlan]) -> str:
     """List each stage's nodes, its queues, and why it was cut."""
     lines = []
     for number, stage in enumerate(stages, 1):
-        place = "task" if stage.colour is Colour.ASYNC else "thread"
         names = " -> ".join(vertex.name for vertex in stage.vertices)
-        lines.append(f"stage {number} ({place}): {names}")
+        lines.append(f"stage {number} ({_place(stage)}): {names}")
         if stage.reason:
             lines.append(f"  cut: {stage.reason}")
         for each in graph.inputs[stage.vertices[0]]:
             lines.append(f"  queue from {each.source.name}: {_queue_options(each) or 'adaptive'}")
     return "\n".join(lines)
+
+
+def _place(stage: StagePlan) -> str:
+    last = stage.vertices[-1].operation
+    count = last.policy.concurrency
+    if last.policy.executor == "processes":
+        return "process" if count == 1 else f"{count} processes"
+    place = "task" if stage.colour is Colour.ASYNC else "thread"
+    return place if count == 1 else f"{count} {place}s"
 
 
 def _queue_options(connection: Connection) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from npipeline.graph.dead_letters import DeadLetters, connect_dead_letters, find_dead_letters
 from npipeline.graph.operations.base import NodeFactory, NodeOperation
 from npipeline.graph.operations.choice import choose
 from npipeline.graph.operations.native import PassThrough
@@ -37,6 +38,7 @@ class Expansion:
         self._define = define
         self._factory = factory
         self._inline(graph, "", {})
+        connect_dead_letters(self.graph)
 
     def _inline(
         self, graph: Graph, prefix: str, ends: dict[Vertex, tuple[Vertex, Vertex]]
@@ -54,6 +56,12 @@ class Expansion:
         operation = vertex.operation
         if isinstance(operation, Composite):
             return self._add_composite(operation.instantiate(self._factory), name)
+        if isinstance(operation, DeadLetters):
+            # A composite's are the whole pipeline's.
+            letters = find_dead_letters(self.graph) or self.graph.add(
+                Vertex(operation, "dead_letters")
+            )
+            return letters, letters
         added = self.graph.add(Vertex(operation, name))
         if isinstance(operation, Tap):
             added.operation = operation.instantiate(self._factory)
@@ -62,7 +70,7 @@ class Expansion:
 
     def _add_sinks(self, tap: Vertex) -> None:
         node = tap.operation.node
-        sinks = [Vertex(choose("tap", sink, Sink)) for sink in node.sinks]
+        sinks = [Vertex(choose("tap", sink, Sink).configure("tap", {})) for sink in node.sinks]
         for sink, name in zip(sinks, _names(sinks), strict=True):
             sink.name, sink.may_fail = f"{tap.name}/{name}", not node.critical
             self.graph.add(sink)

@@ -1,15 +1,19 @@
 """The typed ends of a node, and the chain methods."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar, overload
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar, Unpack, overload
 
 from npipeline.graph.operations.base import Operation
 from npipeline.graph.operations.calls import Filter, FlatMap, ForEach, Map
 from npipeline.graph.operations.choice import STEPS, choose
+from npipeline.graph.operations.lookup import Lookup
 from npipeline.graph.operations.native import Concat, Discard, Flatten, PassThrough, Take
 from npipeline.graph.operations.route import Route
 from npipeline.graph.operations.streams import Sink
+from npipeline.graph.policy import ErrorOptions, StepOptions
+from npipeline.graph.selectors import SelectorOf
 from npipeline.graph.topology import Vertex
+from npipeline.model.handlers import OnError
 from npipeline.model.kinds import NodeKind
 from npipeline.model.options import Duration, Overflow, check_queue
 from npipeline.nodes.base import StepNode
@@ -47,7 +51,8 @@ class Inlet(_Handle, Generic[T_contra]):
 class Outlet(_Handle, Generic[T_co]):
     """A node's output. Each method adds a node, connects it, and gives that node's output.
 
-    A function may be `def` or `async def`. Using one outlet twice fans it out.
+    A function may be `def` or `async def`. Using one outlet twice fans it out. `options` are
+    those of `StepOptions`.
     """
 
     def _then(
@@ -61,18 +66,33 @@ class Outlet(_Handle, Generic[T_co]):
         return Outlet(self._builder, vertex)
 
     def via(
-        self, node: StepNode[T_co, U] | type[StepNode[T_co, U]], name: str | None = None
+        self,
+        node: StepNode[T_co, U] | type[StepNode[T_co, U]],
+        name: str | None = None,
+        **options: Unpack[StepOptions],
     ) -> "Outlet[U]":
         """Pass the items through any node with one input and one output."""
-        return self._then(choose("via", node, *STEPS), name)
+        return self._then(choose("via", node, *STEPS).configure("via", options), name)
 
-    def to(self, sink: SinkNode[T_co] | type[SinkNode[T_co]], name: str | None = None) -> None:
+    def to(
+        self,
+        sink: SinkNode[T_co] | type[SinkNode[T_co]],
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
+    ) -> None:
         """End in a sink."""
-        self._then(choose("to", sink, Sink), name)
+        self._then(choose("to", sink, Sink).configure("to", options), name)
 
-    def for_each(self, function: Callable[[T_co], object], /, *, name: str | None = None) -> None:
+    def for_each(
+        self,
+        function: Callable[[T_co], object],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> None:
         """End by calling a function on each item."""
-        self._then(ForEach(function), name)
+        self._then(ForEach(function).configure("for_each", options), name)
 
     def discard(self, *, name: str | None = None) -> None:
         """End by dropping each item."""
@@ -80,27 +100,61 @@ class Outlet(_Handle, Generic[T_co]):
 
     @overload
     def map(
-        self, function: Callable[[T_co], Coroutine[Any, Any, U]], /, *, name: str | None = None
+        self,
+        function: Callable[[T_co], Coroutine[Any, Any, U]],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
     ) -> "Outlet[U]": ...
     @overload
-    def map(self, function: Callable[[T_co], U], /, *, name: str | None = None) -> "Outlet[U]": ...
-    def map(self, function: Callable[[T_co], Any], /, *, name: str | None = None) -> "Outlet[Any]":
+    def map(
+        self,
+        function: Callable[[T_co], U],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> "Outlet[U]": ...
+    def map(
+        self,
+        function: Callable[[T_co], Any],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> "Outlet[Any]":
         """Replace each item with the function's result."""
-        return self._then(Map(function), name)
+        return self._then(Map(function).configure("map", options), name)
 
     @overload
     def filter(
-        self, predicate: Callable[[T_co], TypeGuard[U]], /, *, name: str | None = None
+        self,
+        predicate: Callable[[T_co], TypeGuard[U]],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
     ) -> "Outlet[U]": ...
     @overload
     def filter(
-        self, predicate: Callable[[T_co], object], /, *, name: str | None = None
+        self,
+        predicate: Callable[[T_co], object],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
     ) -> "Outlet[T_co]": ...
     def filter(
-        self, predicate: Callable[[T_co], object], /, *, name: str | None = None
+        self,
+        predicate: Callable[[T_co], object],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
     ) -> "Outlet[Any]":
         """Keep the items for which the predicate is true."""
-        return self._then(Filter(predicate), name)
+        return self._then(Filter(predicate).configure("filter", options), name)
 
     def flat_map(
         self,
@@ -110,9 +164,61 @@ class Outlet(_Handle, Generic[T_co]):
         /,
         *,
         name: str | None = None,
+        **options: Unpack[StepOptions],
     ) -> "Outlet[U]":
         """Replace each item with all that the function returns or yields, taken one at a time."""
-        return self._then(FlatMap(function), name)
+        return self._then(FlatMap(function).configure("flat_map", options), name)
+
+    @overload
+    def lookup(
+        self,
+        table: Mapping[Any, U],
+        /,
+        key: SelectorOf[T_co],
+        *,
+        cache: int | None = None,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> "Outlet[tuple[T_co, U | None]]": ...
+    @overload
+    def lookup(
+        self,
+        table: Callable[[Any], Coroutine[Any, Any, U]],
+        /,
+        key: SelectorOf[T_co],
+        *,
+        cache: int | None = None,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> "Outlet[tuple[T_co, U]]": ...
+    @overload
+    def lookup(
+        self,
+        table: Callable[[Any], U],
+        /,
+        key: SelectorOf[T_co],
+        *,
+        cache: int | None = None,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> "Outlet[tuple[T_co, U]]": ...
+    def lookup(
+        self,
+        table: Any,
+        /,
+        key: SelectorOf[T_co],
+        *,
+        cache: int | None = None,
+        name: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> "Outlet[Any]":
+        """Pair each item with the value for its key, or with `None` if a mapping has none.
+
+        `table` is a mapping, or a function of the key. `key` is a function, a field's name, an
+        index, or a tuple of names. `cache` is how many keys' values to keep; errors are not kept.
+        Concurrent lookups of one key share a call.
+        """
+        return self._then(Lookup(table, key, cache).configure("lookup", options), name)
 
     def flatten(self: "Outlet[Iterable[U]]", *, name: str | None = None) -> "Outlet[U]":
         """Replace each item with its elements, as undoes `batch`."""
@@ -156,10 +262,19 @@ class Outlet(_Handle, Generic[T_co]):
         return self.via(TapNode(sink, overflow, critical, capacity=capacity), name)
 
     def route(
-        self, name: str | None = None, /, **predicates: Callable[[T_co], object]
+        self,
+        name: str | None = None,
+        /,
+        *,
+        on_error: OnError | None = None,
+        **predicates: Callable[[T_co], object],
     ) -> "Routes[T_co]":
-        """Send each item to the route of the first predicate that is true for it."""
-        return Routes(self._then(Route(predicates), name))
+        """Send each item to the route of the first predicate that is true for it.
+
+        `on_error` gets an item whose predicate raises, or that has no route.
+        """
+        operation = Route(predicates).configure("route", {"on_error": on_error})
+        return Routes(self._then(operation, name))
 
     def merge(self, *others: "Outlet[U]", name: str | None = None) -> "Outlet[T_co | U]":
         """Interleave with other streams, as items arrive. Each keeps its own order."""
@@ -190,5 +305,5 @@ class Routes(Generic[T_co]):
 
     @property
     def otherwise(self) -> Outlet[T_co]:
-        """The items that match no predicate. If it is not connected, such an item fails the run."""
+        """The items that match no predicate. If it is not connected, such an item is an error."""
         return self._outlets["otherwise"]

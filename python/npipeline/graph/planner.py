@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from npipeline.graph.dead_letters import DeadLetters
 from npipeline.graph.operations.base import Operation
 from npipeline.graph.operations.native import PassThrough
 from npipeline.graph.operations.sources import Source
@@ -20,7 +21,7 @@ class StagePlan:
 
     Attributes:
         reason: Why the first is not fused with what feeds it. Empty for a source.
-        colour: The colour of its user code. Without any, it runs on a thread.
+        colour: The colour of its user code. Without any it runs on a thread, unless among tasks.
         depth: How many of its operations nest.
     """
 
@@ -45,8 +46,10 @@ def plan(graph: Graph, *, drainable: bool = False, caller_alone: bool = False) -
     stage_of: dict[Vertex, StagePlan] = {}
     for vertex in graph.in_flow_order():
         inputs, operation = graph.inputs[vertex], vertex.operation
-        if not inputs:
-            reason: str | None = ""
+        if isinstance(operation, DeadLetters):
+            reason: str | None = "dead letters"
+        elif not inputs:
+            reason = ""
         elif len(inputs) > 1 or operation.separates_inputs:
             reason = "a merge"
         else:
@@ -63,7 +66,22 @@ def plan(graph: Graph, *, drainable: bool = False, caller_alone: bool = False) -
         stage.colour = stage.colour or operation.colour
         stage.depth += operation.nests
         stage_of[vertex] = stage
+    if len(stages) > 1:
+        _join_tasks(graph, stages, stage_of)
     return stages
+
+
+def _join_tasks(graph: Graph, stages: list[StagePlan], stage_of: dict[Vertex, StagePlan]) -> None:
+    """Make a task of a stage without user code that feeds only tasks, or ends what they send.
+
+    On a thread it would take the GIL from the event loop for every run of items.
+    """
+    for stage in reversed(stages):
+        readers = [each.target for vertex in stage.vertices for each in graph.outputs[vertex]]
+        peers = {stage_of[each] for each in readers} - {stage}
+        peers = peers or {stage_of[each.source] for each in graph.inputs[stage.vertices[0]]}
+        if stage.colour is None and {peer.colour for peer in peers} == {Colour.ASYNC}:
+            stage.colour = Colour.ASYNC
 
 
 def _shape_cut(graph: Graph, connection: Connection) -> str | None:
@@ -85,6 +103,8 @@ def _work_cut(upstream: StagePlan, operation: Operation, drainable: bool) -> str
     before, colour = upstream.vertices[-1].operation, operation.colour
     if all(isinstance(vertex.operation, PassThrough) for vertex in upstream.vertices):
         return None  # It would follow a queue directly, which is all that a cut gives.
+    if before.has_workers or operation.has_workers:
+        return "a step with workers of its own"
     if colour and upstream.colour and colour is not upstream.colour:
         return f"a change of colour, from {upstream.colour.value} to {colour.value}"
     if operation.nests and upstream.depth >= _DEEPEST:

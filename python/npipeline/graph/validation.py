@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from npipeline.graph.dead_letters import stranded_letters
 from npipeline.graph.item_types import clashes, type_name
 from npipeline.graph.topology import Graph, Vertex
 from npipeline.model.errors import PipelineValidationError
@@ -22,6 +23,7 @@ def validate(graph: Graph) -> None:
         *(_cycles(graph) if len(order) < len(graph.vertices) else ()),
         *_type_mismatches(graph, order),
         *_shared_instances(graph),
+        *stranded_letters(graph),
     ]
     if not any(vertex.operation.kind is NodeKind.SOURCE for vertex in graph.vertices):
         problems.insert(0, "no source: add one with add_source()")
@@ -43,7 +45,7 @@ def _duplicate_names(graph: Graph) -> Iterator[str]:
 def _loose_ends(graph: Graph) -> Iterator[str]:
     for vertex in graph.vertices:
         operation, name = vertex.operation, vertex.composite or vertex.name
-        if operation.kind is not NodeKind.SOURCE and not graph.inputs[vertex]:
+        if operation.needs_input and not graph.inputs[vertex]:
             yield f"loose end: nothing is connected to the input of {name!r}"
         connected = {connection.port for connection in graph.outputs[vertex]}
         for port, port_name in enumerate(operation.ports):
@@ -79,14 +81,18 @@ def _type_mismatches(graph: Graph, order: list[Vertex]) -> Iterator[str]:
                     f"but {vertex.name!r} takes {type_name(wanted)}"
                 )
         is_uniform = received and all(each == received[0] for each in received)
-        produced[vertex] = vertex.operation.output_type(received[0] if is_uniform else Any)
+        item_type = received[0] if is_uniform else Any
+        for problem in vertex.operation.problems(item_type):
+            yield f"unknown field: in {vertex.name!r}, {problem}"
+        produced[vertex] = vertex.operation.output_type(item_type)
 
 
 def _shared_instances(graph: Graph) -> Iterator[str]:
     places: defaultdict[int, list[Vertex]] = defaultdict(list)
     for vertex in graph.vertices:
-        if isinstance(vertex.operation.node, Node):
-            places[id(vertex.operation.node)].append(vertex)
+        operation = vertex.operation
+        if isinstance(operation.node, Node) and not operation.policy.is_remote:
+            places[id(operation.node)].append(vertex)
     for vertices in places.values():
         if len(vertices) > 1 and _has_lifetime(vertices[0].operation.node):
             names = " and ".join(repr(vertex.name) for vertex in vertices)

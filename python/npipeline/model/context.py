@@ -1,6 +1,6 @@
 """What a run, and each node in it, is told."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from npipeline.model.cancellation import CancellationToken
@@ -37,6 +37,7 @@ class PipelineContext:
         self.node_name = ""
         self.partition: Any = None
         self._was_given_token = cancellation is not None
+        self._on_reject: Callable[[object, Exception], None] | None = None
 
     @property
     def logger(self) -> "logging.Logger":
@@ -44,8 +45,15 @@ class PipelineContext:
         return get_logger(self.node_name)
 
     def reject(self, item: object, error: Exception) -> None:
-        """Report a record that this node cannot process. It raises `error`, failing the run."""
-        raise error
+        """Hand a record that this node cannot process to its `on_error`.
+
+        It returns if the record is skipped or dead-lettered, and otherwise raises `error`.
+        """
+        if not isinstance(error, Exception):
+            raise TypeError(f"reject(): error must be an Exception instance, got {error!r}")
+        if self._on_reject is None:
+            raise error
+        self._on_reject(item, error)
 
     def _for_node(
         self, name: str, cancellation: CancellationToken, partition: object = None

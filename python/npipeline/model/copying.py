@@ -6,13 +6,17 @@ from collections.abc import Callable
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from npipeline.model.failure import Failure
 
-def how_to_copy(cls: type) -> Callable[[Any], Any] | tuple[list[str], bool] | None:
+
+def how_to_copy(cls: type) -> Callable[[Any], Any] | tuple[list[str], bool] | list[str] | None:
     """Say how the core copies instances. It knows plain dicts, lists and tuples itself.
 
     The answer is `None` to share them, a function to call, or the slots to copy and whether there
-    is a `__dict__` too.
+    is a `__dict__` too. For a frozen record whose first field holds an item, it is the fields.
     """
+    if cls is Failure:
+        return [field.name for field in dataclasses.fields(Failure)]
     if not _is_mutable_record(cls):
         return None
     if not dataclasses.is_dataclass(cls) or not is_plain_class(cls) or hasattr(cls, "__copy__"):

@@ -30,6 +30,13 @@ class DeadlockError(PipelineError):
     """Some stages can be woken only by each other, and their queues can grow no more."""
 
 
+class WorkerError(PipelineError):
+    """A step's workers cannot go on, which fails the run whatever its `on_error`.
+
+    A process died, something cannot be pickled, or too many timed-out calls are still running.
+    """
+
+
 class UnroutedItemError(PipelineError):
     """An item matched no predicate of a route whose `otherwise` is not connected."""
 

@@ -24,13 +24,14 @@ def to_seconds(duration: Duration) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
-def check_duration(owner: str, name: str, value: object) -> float:
+def check_duration(owner: str, name: str, value: object, allows_zero: bool = False) -> float:
     """Give a positive duration in seconds, or say what is wrong with it."""
     if isinstance(value, bool) or not isinstance(value, timedelta | int | float):
         raise TypeError(f"{owner}(): {name} must be seconds or a timedelta, got {value!r}")
     seconds = to_seconds(value)
-    if not seconds > 0:
-        raise ValueError(f"{owner}(): {name} must be more than 0, got {value!r}")
+    if not (seconds > 0 or (allows_zero and seconds == 0)):
+        least = "at least 0" if allows_zero else "more than 0"
+        raise ValueError(f"{owner}(): {name} must be {least}, got {value!r}")
     return seconds
 
 

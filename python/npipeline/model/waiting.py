@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from npipeline._core import Signal
@@ -38,7 +39,7 @@ async def suspend(
     elif (task := asyncio_task()) is not None:
         # A bare future wakes in half the time of an anyio event, which busy channels feel.
         future = task.get_loop().create_future()
-        is_armed = signal.arm(lambda: _resolve_from_anywhere(future, on_lost))
+        is_armed = signal.arm(partial(_resolve_from_anywhere, future, on_lost))
         await (future if is_armed else checkpoint())
     else:
         import anyio

@@ -10,7 +10,12 @@ from npipeline.nodes.base import In_contra, Out_co, StepNode
 
 
 class TransformNode(StepNode[In_contra, Out_co]):
-    """Gives one output for each item."""
+    """Gives one output for each item.
+
+    Class attributes give its defaults for the step options: `concurrency`, `ordered`, `executor`,
+    `timeout`, `rate`, `breaker` and `on_error`. Threads and tasks share one instance, and each
+    process has its own copy and its own `setup`.
+    """
 
     kind = NodeKind.TRANSFORM
 

@@ -6,6 +6,8 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from npipeline.model.errors import RecordError, abbreviate
+from npipeline.model.failure import Failure
+from npipeline.records.failures import as_plain_values
 from npipeline.records.fields import is_named_tuple
 
 Row = tuple[Any, ...]
@@ -45,6 +47,8 @@ class RowLayout:
     def _getter_for(self, record: Any) -> Callable[[Any], Row]:
         if isinstance(record, Mapping):
             return self._from_mapping
+        if isinstance(record, Failure):
+            return lambda failure: self._from_mapping(as_plain_values(failure))
         names = column_names(record)
         self._refuse_extra(names)
         if len(names) == len(self.columns):

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from npipeline._core import Chain, Driver, NodeState, ThreadDriver
+from npipeline._core import Chain, Driver, Edge, NodeState
 from npipeline.graph.operations.sources import ChannelSource, Source
+from npipeline.graph.operations.work import Work
 from npipeline.graph.topology import Default
 from npipeline.model.colours import is_coroutine_function
 from npipeline.model.context import PipelineContext
@@ -15,6 +16,9 @@ from npipeline.runtime.streams import GeneratorOpener, SourceOpener
 
 if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
+
+# The edges of each port, and either the user's way to copy an item or ours.
+Wiring = tuple[list[list[Edge]], Callable[[Any], Any] | None, Callable[[type], object] | None]
 
 
 class StageAssembly:
@@ -58,13 +62,8 @@ class StageAssembly:
             return
         if self._is_consumed:
             return
-        if ports_out := self._member.operation.ports:
-            queues = [queue for queue in stage.outputs if not queue.connection.is_side]
-            by_port = [
-                [queue for queue in queues if queue.connection.port == port]
-                for port in range(len(ports_out))
-            ]
-            self._split(by_port, passes_on=False)
+        if self._member.operation.ports and not stage.crew:
+            self.chain.split(self.state, self.wiring(), passes_on=False)
         self._drive(self.chain)
 
     async def read_source(self, source: Source) -> None:
@@ -74,6 +73,27 @@ class StageAssembly:
             return
         opener = await SourceOpener.of(self._stage, source)
         self.chain = Chain.from_streams(self.state, self._stage.as_hook(opener.next), opener.count)
+
+    def call(self, work: Work) -> None:
+        """Run user code for each item, as this node's policy says."""
+        member = self._member
+        if member.operation.has_workers or member.operation.policy.guards_calls or work.keyed:
+            from npipeline.runtime.calls.lowering import lower_layered
+
+            lower_layered(self._stage, member, work)
+        elif work.effect == "flat_map":
+            self.chain.enter(self.state)
+            self.chain.flatten(self.state, (work.function, work.is_awaited), self.rescue())
+        else:
+            context = None if work.node is None else self.context
+            self.chain.call(
+                self.state, work.effect, work.function, context, work.is_awaited, self.rescue()
+            )
+
+    def rescue(self) -> tuple[Callable[..., Any], bool] | None:
+        """Give this node's error handling, for a native operator."""
+        recovery, stage = self._member.recovery, self._stage
+        return (stage.as_hook(recovery.rescue), stage.is_task) if recovery else None
 
     def read(self) -> DataStream[Any]:
         """End the chain in a stream for user code."""
@@ -107,7 +127,7 @@ class StageAssembly:
     def tap(self) -> None:
         """Send a copy of each item to this node's side connections."""
         sides = [queue for queue in self._own_outputs() if queue.connection.is_side]
-        self._split([sides], passes_on=True)
+        self.chain.split(self.state, self._wire([sides]), passes_on=True)
 
     def is_connected(self, port: int) -> bool:
         """Say whether a queue leaves this output of the node."""
@@ -115,22 +135,24 @@ class StageAssembly:
 
     def in_stage_colour(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Give a function that this stage can call for an `async def`, even from a thread."""
-        if self._stage.driver_class is not ThreadDriver or not is_coroutine_function(function):
+        if self._stage.is_task or not is_coroutine_function(function):
             return function
         loop, stop = self._stage.run.loop, self._stage.halted
         return lambda item: loop.call(function(item), stop)
+
+    def wiring(self) -> Wiring:
+        """Describe the queues that leave the stage's last node."""
+        queues = [queue for queue in self._stage.outputs if not queue.connection.is_side]
+        ports = range(len(self._member.operation.ports))
+        return self._wire([[q for q in queues if q.connection.port == port] for port in ports])
 
     def _own_outputs(self) -> list[Queue]:
         vertex = self._member.vertex
         return [queue for queue in self._stage.outputs if queue.connection.source is vertex]
 
-    def _split(self, ports: list[list[Queue]], passes_on: bool) -> None:
-        edges = [[queue.edge for queue in port] for port in ports]
-        copy = self._stage.run.copy
-        if isinstance(copy, Default):
-            self.chain.split(self.state, edges, passes_on, None, how_to_copy)
-        else:
-            self.chain.split(self.state, edges, passes_on, copy, None)
+    def _wire(self, ports: list[list[Queue]]) -> Wiring:
+        edges, copy = [[queue.edge for queue in port] for port in ports], self._stage.run.copy
+        return (edges, None, how_to_copy) if isinstance(copy, Default) else (edges, copy, None)
 
     def _read(self, chain: Chain) -> DataStream[Any]:
         chain.enter(self.state)

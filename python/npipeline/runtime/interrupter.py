@@ -1,13 +1,14 @@
 """Cancels a stage's task, and then lets its `finally` blocks await."""
 
 import asyncio
-import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import ExitStack
 from typing import Any
 
 import anyio
 
+from npipeline._core import ThrowFilter
+from npipeline.model.waiting import asyncio_task
 from npipeline.runtime.loop import GRACE
 
 
@@ -20,9 +21,9 @@ class Interrupter:
 
     def __init__(self, scopes: ExitStack, reason: str) -> None:
         self._reason = f"npipeline: {reason}"
-        self._request, self._respite, self._overdue, self._protection = (
-            scopes.enter_context(anyio.CancelScope()) for _ in range(4)
-        )
+        self._request = scopes.enter_context(anyio.CancelScope())
+        self._respite = scopes.enter_context(anyio.CancelScope())
+        self._protection = scopes.enter_context(anyio.CancelScope())
 
     def interrupt(self) -> None:
         """Cancel what the task awaits."""
@@ -32,7 +33,7 @@ class Interrupter:
         """The code has been told to stop. Let it await for the grace period."""
         if not self._respite.shield:
             self._respite.shield = True
-            self._overdue.deadline = anyio.current_time() + GRACE
+            self._respite.deadline = anyio.current_time() + GRACE
 
     def protect(self, is_protected: bool = True) -> None:
         """Keep this interrupter, and those outside it, from cancelling anything."""
@@ -50,19 +51,9 @@ class Interrupter:
         return error
 
 
-@types.coroutine
-def with_throws_changed(
-    coroutine: Coroutine[Any, Any, None], change: Callable[[BaseException], BaseException]
-) -> Generator[Any, Any, None]:
-    """Await a coroutine, changing what asyncio throws into it."""
-    resume: Callable[[Any], Any] = coroutine.send
-    value: Any = None
-    while True:
-        try:
-            yielded = resume(value)
-        except StopIteration:
-            return
-        try:
-            resume, value = coroutine.send, (yield yielded)
-        except BaseException as error:
-            resume, value = coroutine.throw, change(error)
+def softened(
+    coroutine: Coroutine[Any, Any, None], soften: Callable[[BaseException], BaseException]
+) -> Awaitable[None]:
+    """Give what to await so that, on asyncio, each cancellation passes through `soften`."""
+    # trio raises Ctrl-C at any line, so no code may stand between it and a yield.
+    return ThrowFilter(coroutine, soften) if asyncio_task() else coroutine

@@ -3,17 +3,21 @@
 import threading
 import time
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from npipeline._core import Edge
+from npipeline.graph.dead_letters import LETTER_PORT, fed_by_letters_alone
 from npipeline.graph.operations.base import Operation
 from npipeline.graph.planner import StagePlan
 from npipeline.graph.topology import Connection, Graph, Vertex
 from npipeline.model.cancellation import CancellationToken
+from npipeline.model.clock import Clock
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext, get_logger
 from npipeline.model.errors import PipelineCancelled
 from npipeline.model.kinds import NodeKind
 from npipeline.model.waiting import Latch
+from npipeline.runtime import stopping
 from npipeline.runtime.deadlock import DeadlockWatch
 from npipeline.runtime.loop import Loop
 from npipeline.runtime.member import Member
@@ -24,6 +28,9 @@ from npipeline.runtime.stage import Stage
 from npipeline.runtime.supervisor import Supervisor
 from npipeline.runtime.task_stage import TaskStage
 from npipeline.runtime.thread_stage import ThreadStage
+
+if TYPE_CHECKING:
+    from npipeline.runtime.calls.judge import Judge
 
 
 class Run:
@@ -37,9 +44,15 @@ class Run:
     """
 
     def __init__(
-        self, graph: Graph, plans: list[StagePlan], context: PipelineContext, on_callers_loop: bool
+        self,
+        graph: Graph,
+        plans: list[StagePlan],
+        context: PipelineContext,
+        clock: Clock,
+        on_callers_loop: bool,
     ) -> None:
         self.copy = graph.copy
+        self.clock = clock
         self.outcome = Outcome()
         self.loop = Loop(self.fail, on_callers_loop)
         self.supervisor = Supervisor(self)
@@ -48,6 +61,7 @@ class Run:
         self.was_cut_short = False
         self.failure_was_raised = False
         self._was_drained = False
+        self._letters_go_on = True
         self._context = context
         self._requests = CancellationToken()
         self._lock = threading.RLock()
@@ -60,6 +74,7 @@ class Run:
         self.caller = next((stage for stage in self.stages if stage.is_caller), None)
         if len(plans) > 1:
             self._make_queues(graph)
+        self._prepare_for_errors(graph)
         # Only paths that meet again can wait for each other.
         has_merge = any(len(stage.inputs) > 1 for stage in self.stages)
         self.deadlock_watch = DeadlockWatch() if has_merge else None
@@ -78,6 +93,14 @@ class Run:
                 self._join(
                     each, stage_of[each.source], stage_of[each.target], each.source in batched
                 )
+
+    def _prepare_for_errors(self, graph: Graph) -> None:
+        spared = fed_by_letters_alone(graph)
+        for stage in self.stages:
+            stage.is_spared = stage.members[0].vertex in spared
+            for member in stage.members:
+                if member.operation.policy.on_error:
+                    _add_recovery(stage, member)
 
     def _join(self, connection: Connection, sender: Stage, receiver: Stage, batched: bool) -> Edge:
         edge = Edge(connection.capacity, connection.overflow, batched)
@@ -114,6 +137,8 @@ class Run:
         whole = owner.members[0].vertex
         vertex = Vertex(source, whole.name)
         feeder = self._make_stage(source.colour, [vertex], partition)
+        if judge := owner.members[0].judge:
+            _add_recovery(feeder, feeder.members[0], judge)
         with self._lock:
             edge = self._join(Connection(vertex, 0, whole), feeder, owner, batched=False)
             self._unsettled += 1
@@ -121,9 +146,9 @@ class Run:
             owner.feeders.append(feeder)
         # A request may have passed over the owner just before it had this feeder.
         if owner.state.halted or self.outcome.failure is not None:
-            self.stop([feeder])
+            stopping.stop([feeder])
         if owner.is_draining:
-            feeder.drain()
+            stopping.drain(feeder)
         try:
             feeder.start()
         except BaseException as error:
@@ -131,42 +156,47 @@ class Run:
             raise
         return edge
 
-    def fail(self, error: BaseException, place: str | None = None) -> None:
-        """Record an error, and halt every stage."""
+    def fail(
+        self, error: BaseException, place: str | None = None, spares_letters: bool = False
+    ) -> None:
+        """Record an error, and halt every stage, but perhaps those that explain the failure."""
+        if not spares_letters or not isinstance(error, Exception):
+            self._letters_go_on = False
         self.outcome.record(error, place)
-        stages = self.stages.copy()
+        stages = [stage for stage in self.stages.copy() if self.has_failed_for(stage)]
         # All first, so that no stage takes another's stopping for the end of its input.
         for stage in stages:
             stage.state.halt()
         self.decided.set()
         for stage in stages:
-            stage.wake()
+            stopping.wake(stage)
             if stage.source:
                 stage.source.refuse_more()
-            self.supervisor.expect_progress(stage)
             # It holds no node, and its task may never leave the block before the loop ends.
             if stage.is_caller and self.loop.is_callers:
                 self.finish(stage)
 
-    def _cancel(self) -> None:
-        # Once publishing has begun, it is too late to leave the old output in place.
-        with self._lock:
-            if self.decided.is_set or self.outcome.failure is not None:
-                return
-            cancelled = PipelineCancelled("the run was cancelled")
-            self.outcome.record(cancelled)
-        self.fail(cancelled)
+    def has_failed_for(self, stage: Stage) -> bool:
+        """Say whether there is a failure that this stage is not spared."""
+        return self.outcome.failure is not None and not (stage.is_spared and self._letters_go_on)
 
-    def stop(self, stages: list[Stage]) -> None:
-        """Halt stages that are no longer needed, and whatever feeds only them."""
-        while stages:
-            stage = stages.pop()
-            if stage.state.halted or stage.is_cleaning:
-                continue
-            stage.state.halt()
-            stage.wake()
-            self.supervisor.expect_progress(stage)
-            stages += stage.let_go(len(stage.members))
+    def letters_move_off_loop(self) -> bool:
+        """Say whether dead letters can reach their sinks while the event loop is held."""
+        readers = [stage for stage in self._planned if stage.is_spared]
+        ends_there = all(queue.receiver.is_spared for stage in readers for queue in stage.outputs)
+        return ends_there and not any(stage.is_task for stage in readers)
+
+    def _cancel(self) -> None:
+        with self._lock:
+            failure = self.outcome.failure
+            # Once publishing has begun, it is too late to leave the old output in place.
+            if failure is None and self.decided.is_set:
+                return
+            if failure is None:
+                self.outcome.record(failure := PipelineCancelled("the run was cancelled"))
+            elif not self._letters_go_on:
+                return
+        self.fail(failure)
 
     def drain(self, unbounded_only: bool = False) -> None:
         """End the sources, and let the rest finish."""
@@ -177,13 +207,16 @@ class Run:
             is_running = not stage.is_cleaning and not stage.state.halted
             if source and is_running and not (unbounded_only and source.bounded):
                 self._was_drained = True
-                stage.drain()
+                stopping.drain(stage)
 
     def settled(self, stage: Stage) -> None:
         """Note that a stage can no longer fail the run, but by publishing."""
         # A source that watches the caller's token can end before the run has heard from it.
         if self._context.cancellation.cancelled:
             self._cancel()
+        for queue in stage.outputs:
+            if queue.connection.port == LETTER_PORT:
+                queue.edge.end()
         with self._lock:
             if not stage.is_settled:
                 stage.is_settled = True
@@ -191,16 +224,20 @@ class Run:
             if self._unsettled == 0:
                 self.decided.set()
 
-    def may_publish(self, sink: Member) -> bool:
-        """Say whether the run has succeeded, with all of its input."""
+    def may_publish(self, stage: Stage) -> bool:
+        """Say whether the run has succeeded, with all of its input, or the stage is spared."""
+        if stage.is_spared:
+            return not self.has_failed_for(stage)
         if self.outcome.failure is None and self.was_cut_short:
             message = "%r publishes nothing: a drain cut a bounded source short"
-            get_logger().warning(message, sink.vertex.name)
+            get_logger().warning(message, stage.names[-1])
         return self.outcome.failure is None and not self.was_cut_short
 
     def finish(self, stage: Stage) -> None:
         """Note that a stage is over, or has been left."""
         self.settled(stage)
+        if self.has_failed_for(stage):
+            stopping.abandon_inputs(stage)
         stage.finished.set()
         self.supervisor.notify()
 
@@ -226,8 +263,10 @@ class Run:
         for member in (member for stage in self._planned for member in stage.members):
             vertex, state = member.vertex, member.state
             kind, dropped = vertex.operation.kind, before[vertex] + beside[vertex]
+            judge = member.judge
+            handled = (judge.retries, judge.skipped, judge.dead_lettered) if judge else ()
             stats[vertex.name] = NodeStats(
-                kind, state.items_in + before[vertex], state.items_out, dropped
+                kind, state.items_in + before[vertex], state.items_out, dropped, *handled
             )
             if kind is NodeKind.COMPOSITE_OUTPUT:
                 items_in = stats[f"{vertex.composite}/(input)"].items_in
@@ -239,3 +278,10 @@ class Run:
         stages = [stage.stats() for stage in self._planned]
         tap_errors = self.outcome.tap_errors
         return RunResult(self._duration, self.node_stats(), stages, tap_errors, self._was_drained)
+
+
+def _add_recovery(stage: Stage, member: Member, judge: "Judge | None" = None) -> None:
+    # Imported late, like all of `calls`, so that `import npipeline` stays quick.
+    from npipeline.runtime.calls.lowering import add_recovery
+
+    add_recovery(stage, member, judge)

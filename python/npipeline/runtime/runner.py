@@ -6,6 +6,7 @@ from npipeline.graph.handles import Outlet
 from npipeline.graph.operations.base import NodeFactory
 from npipeline.graph.operations.sources import Source
 from npipeline.graph.planner import StagePlan, plan
+from npipeline.model.clock import Clock
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext
 from npipeline.model.errors import abbreviate
@@ -27,17 +28,23 @@ class PipelineRunner:
     node and the item's position, counted from 1. Later errors become further notes.
 
     `node_factory` makes each node that was given as a class, as for dependency injection.
+    `clock` lets a test move time itself, with a `npipeline.testing.ManualClock`.
     """
 
-    def __init__(self, *, node_factory: NodeFactory | None = None) -> None:
+    def __init__(
+        self, *, node_factory: NodeFactory | None = None, clock: Clock | None = None
+    ) -> None:
+        if not isinstance(clock, Clock | None):
+            raise TypeError(f"PipelineRunner(): clock must be a ManualClock, got {clock!r}")
         self._factory = node_factory
+        self._clock = clock or Clock()
 
     def run(self, pipeline: Runnable, context: PipelineContext | None = None) -> RunResult:
         """Run to the end, blocking. Async nodes get an event loop on a thread of their own."""
         context = _checked(context)
         graph = finish_now(prepare(pipeline, context, self._factory, in_task=False))
         plans = plan(graph, drainable=context._was_given_token)
-        run = Run(graph, plans, context, on_callers_loop=False)
+        run = Run(graph, plans, context, self._clock, on_callers_loop=False)
         inline = run.stages[0] if _suits_calling_thread(plans, context) else None
         try:
             run.start(inline)
@@ -62,7 +69,7 @@ class PipelineRunner:
         context = _checked(context)
         graph = await prepare(pipeline, context, self._factory, in_task=True)
         plans = plan(graph, drainable=context._was_given_token)
-        run = Run(graph, plans, context, on_callers_loop=True)
+        run = Run(graph, plans, context, self._clock, on_callers_loop=True)
         session = TaskSession(run)
         await session.enter()
         await session.wait()
@@ -74,7 +81,7 @@ class PipelineRunner:
 
         async def make_run(in_task: bool) -> Run:
             graph = await prepare(pipeline, context, self._factory, in_task)
-            return Run(graph, plan(graph, drainable=True), context, in_task)
+            return Run(graph, plan(graph, drainable=True), context, self._clock, in_task)
 
         return BackgroundRun(make_run)
 
@@ -89,7 +96,7 @@ class PipelineRunner:
             plans = plan(graph)
             if not _suits_calling_thread(plans, context):
                 plans = plan(graph, drainable=context._was_given_token, caller_alone=True)
-            return Run(graph, plans, context, in_task)
+            return Run(graph, plans, context, self._clock, in_task)
 
         return StreamedRun(make_run)
 

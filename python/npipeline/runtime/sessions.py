@@ -27,7 +27,7 @@ class _Session:
         # `GeneratorExit` is a generator's way to leave early. And what the caller makes of a
         # failure that it has seen is its own affair.
         if not (error is None or isinstance(error, GeneratorExit) or run.failure_was_raised):
-            run.fail(error)
+            run.fail(error, spares_letters=not (run.caller and run.caller.is_spared))
         if run.caller:
             await run.caller.close()
         if run.outcome.failure is None:

@@ -7,11 +7,11 @@ import inspect
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from npipeline._core import Driver, NodeState, StageState, TaskDriver, ThreadDriver
+from npipeline._core import Driver, Edge, NodeState, Signal, StageState, TaskDriver, ThreadDriver
 from npipeline.graph.operations.sources import Source
 from npipeline.graph.operations.streams import Caller
 from npipeline.model.context import get_logger
@@ -25,9 +25,12 @@ from npipeline.runtime.loop import is_cancellation
 from npipeline.runtime.member import Member
 from npipeline.runtime.queues import Queue
 from npipeline.runtime.result import StageStats
-from npipeline.runtime.waits import Waits
+from npipeline.runtime.stopping import let_go, stop
+from npipeline.runtime.waits import Reason, Waits
 
 if TYPE_CHECKING:
+    from npipeline.runtime.calls.crew import Crew
+    from npipeline.runtime.calls.recovery import Recovery
     from npipeline.runtime.run import Run
 
 
@@ -38,9 +41,15 @@ class Stage(ABC):
         feeders: The stages that it started to read its source.
         deadline: When to leave it, if it is still stuck in user code.
         is_settled: Nothing is left for it to do but to publish.
+        is_spared: Only dead letters feed it, so it goes on when the rest of the run fails.
+        crew: The workers of its last node, if that has any.
+        owed: The nodes that have sent dead letters without waiting for room.
     """
 
     driver_class: type[ThreadDriver] | type[TaskDriver]
+    is_task: bool
+    is_spared = False
+    crew: "Crew | None" = None
 
     def __init__(self, run: "Run", members: list[Member]) -> None:
         self.run = run
@@ -50,6 +59,7 @@ class Stage(ABC):
         self.outputs: list[Queue] = []
         self.feeders: list[Stage] = []
         self.drivers: list[Driver] = []
+        self.owed: set[Recovery] = set()
         self.halted = Latch()
         self.finished = Latch()
         self.waits = Waits(self)
@@ -105,8 +115,14 @@ class Stage(ABC):
         """Pull a driver whose chain keeps its items."""
 
     @abstractmethod
-    def as_hook(self, step: Callable[[], Coroutine[Any, Any, Any]]) -> Callable[[], Any]:
+    def as_hook(self, step: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
         """Give a step in the form in which this stage's driver calls it."""
+
+    @abstractmethod
+    def wait(
+        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
+    ) -> Awaitable[None] | None:
+        """Sleep for a driver, or give what a task has to await for that."""
 
     @abstractmethod
     def is_here(self) -> bool:
@@ -120,6 +136,16 @@ class Stage(ABC):
 
     def protect_cleanup(self, is_protected: bool = True) -> None:  # noqa: B027
         """Keep cancellation from what follows, or allow it again."""
+
+    async def sleep(self, signal: Signal, until: float | None = None) -> None:
+        """Wait for a signal or a time, on any of its threads or tasks. A halt raises."""
+        self.halted.listen(signal.notify)
+        try:
+            await self.run.clock.sleep(signal, until, self.is_task)
+        finally:
+            self.halted.forget(signal.notify)
+        if self.state.halted:
+            raise PipelineCancelled("the node is no longer needed")
 
     # Its life.
 
@@ -143,7 +169,7 @@ class Stage(ABC):
             node = member.operation.node
             if self.state.halted:
                 return
-            if node is not None:
+            if node is not None and not member.operation.policy.is_remote:
                 hook = partial(node.setup, member.context)
                 if not await self._attempt(member.vertex.name, "setup()", hook, until_halt=True):
                     return
@@ -153,7 +179,7 @@ class Stage(ABC):
     async def _work(self) -> None:
         sink, driver, consumer = self.members[-1], self.drivers[-1], self.assembly.consumer
         if consumer is None:
-            await self.exhaust(driver)
+            await (self.crew.work(driver) if self.crew else self.exhaust(driver))
             return
         try:
             result = consumer()
@@ -173,7 +199,7 @@ class Stage(ABC):
         """Await what a hook that handles items returned, if it is a coroutine."""
         if not inspect.iscoroutine(result):
             return result
-        if self.driver_class is ThreadDriver:
+        if not self.is_task:
             result.close()
             raise TypeError(f"{hook}() is a plain `def` but returned a coroutine: make it async")
         return await result
@@ -191,7 +217,7 @@ class Stage(ABC):
             self.run.settled(self)
             if publishes:
                 await self.pause(self.run.decided)
-                if self.run.may_publish(last):
+                if self.run.may_publish(self):
                     name, node = last.vertex.name, last.operation.node
                     if await self._attempt(name, "publish()", node.publish):
                         await self._dispose(doing="dispose(), after its output was published")
@@ -206,7 +232,9 @@ class Stage(ABC):
         if not self.drivers or not self.drivers[-1].ended or self.state.halted:
             # First, so that a helper that still reads does not take this for the end.
             self.state.halt()
-            self.run.stop(self.let_go(len(self.members) - 1))
+            stop(let_go(self, len(self.members) - 1))
+        if self.crew:
+            await self.crew.close()
         # Each generator is closed before the one that it reads from.
         released = [pair for driver in self.drivers for pair in driver.release()]
         unfinished = [(node.name, each) for node, each in released if is_generator(each)]
@@ -271,56 +299,9 @@ class Stage(ABC):
             get_logger().error("an error came %s, after it was left", place, exc_info=error)
         elif self.members[-1].vertex.may_fail and isinstance(error, Exception):
             self.run.outcome.record_tap(error, place)
-            self.run.stop([self])
+            stop([self])
         else:
-            self.run.fail(error, place)
-
-    # Requests from other threads.
-
-    def wake(self) -> None:
-        """Make everything in the stage notice that it is halted."""
-        for driver in self.drivers:
-            driver.signal.notify()
-        for member in self.members:
-            member.token.fire()
-        self.halted.set()
-        self.interrupt()
-
-    def let_go(self, count: int) -> list["Stage"]:
-        """Stop the first `count` nodes. Gives the stages that now feed nothing."""
-        stopped = {member.vertex for member in self.members[:count]}
-        for member in self.members[:count]:
-            member.token.fire()
-        if self.source:
-            self.source.refuse_more()
-        for queue in self.inputs:
-            queue.is_abandoned = True
-            queue.edge.discard()
-        if self.run.outcome.failure is not None:
-            return []
-        for queue in self.outputs:
-            if queue.connection.is_side and queue.connection.source in stopped:
-                queue.edge.end()
-        senders = [queue.sender for queue in self.inputs if not queue.connection.is_side]
-        return [
-            sender
-            for sender in senders
-            if all(each.is_abandoned or each.connection.is_side for each in sender.outputs)
-        ]
-
-    def drain(self) -> None:
-        """End its source."""
-        if self.source is None:
-            return
-        self.is_draining = True
-        self.members[0].state.drain()
-        # Feeders first: one may watch this token, and must know by then why it ends.
-        for feeder in self.feeders:
-            feeder.drain()
-        self.members[0].token.fire()
-        self.source.refuse_more()
-        self.interrupt_source()
-        self.run.supervisor.expect_progress(self)
+            self.run.fail(error, place, spares_letters=not self.is_spared)
 
     # What its drivers call.
 
@@ -332,7 +313,7 @@ class Stage(ABC):
     def interruption(self) -> BaseException:
         """Give what a halted stream raises."""
         failure = self.run.outcome.failure
-        if failure is None:
+        if failure is None or not self.run.has_failed_for(self):
             return PipelineCancelled("this stream is no longer needed")
         if self.is_caller and not isinstance(failure, StopIteration | StopAsyncIteration):
             self.run.failure_was_raised = True
@@ -341,11 +322,11 @@ class Stage(ABC):
 
     def stopped_reading(self, node: NodeState) -> None:
         """Stop what feeds a node that needs no more."""
-        self.run.stop(self.let_go(self.names.index(node.name)))
+        stop(let_go(self, self.names.index(node.name)))
 
     def source_drained(self, error: BaseException | None) -> bool:
         """Note that a drain has reached the source. Says whether `error` is the drain's doing."""
-        if self.source and self.source.bounded:
+        if self.source and self.source.is_cut_short(self.members[0].state.items_out):
             self.run.was_cut_short = True
         return is_cancellation(error)
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from npipeline._core import ChannelBase, Driver, Edge, NodeState, TaskDriver
+from npipeline._core import ChannelBase, Driver, Edge, NodeState
 from npipeline.graph.operations.sources import Source
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext
@@ -55,7 +55,7 @@ class SourceOpener:
         if partition is not None:
             context = context._for_node(context.node_name, context.cancellation, partition)
         stream = await stage.result_of(source.open(context), "open_stream")
-        if is_async_only(stream) and stage.driver_class is not TaskDriver:
+        if is_async_only(stream) and not stage.is_task:
             return [self._feed(_Part(source, Colour.ASYNC, lambda _: stream), partition)]
         return _iterate(stage, name, stream, source.owns(stream))
 
@@ -104,13 +104,13 @@ class GeneratorOpener:
                 stage.stopped_reading(self._node)
             return None
         stream = await stage.result_of(hook(), "its hook")
-        if is_async_only(stream) and stage.driver_class is not TaskDriver:
+        if is_async_only(stream) and not stage.is_task:
             raise TypeError("its hook is a plain `def` but gave an async iterable: make it async")
         return _iterate(stage, self._node.name, stream, is_owned=True)
 
 
 def _iterate(stage: "Stage", name: str, stream: Any, is_owned: bool) -> object:
-    in_task = stage.driver_class is TaskDriver and not isinstance(stream, DataStream)
+    in_task = stage.is_task and not isinstance(stream, DataStream)
     if is_async_only(stream) or (in_task and isinstance(stream, AsyncIterable)):
         iterator = aiter(stream)
     elif isinstance(stream, Iterable) or hasattr(stream, "__getitem__"):

@@ -49,7 +49,7 @@ class Supervisor:
 
     def expect_progress(self, stage: Stage) -> None:
         """Start a stage's grace period: anew for a drain, for a stop, and for a failure."""
-        request = stage, stage.state.halted, self._run.outcome.failure is None
+        request = stage, stage.state.halted, self._run.has_failed_for(stage)
         if stage is not self._inline and request not in self._requests:
             self._requests.add(request)
             # A task may use its own grace period to clean up, and is then cancelled again.
@@ -94,16 +94,14 @@ class Supervisor:
 
     def _check(self, stage: Stage, now: float) -> None:
         stage.deadline = None
-        if self._run.outcome.failure is not None and stage.claim():
+        if self._run.has_failed_for(stage) and stage.claim():
             self._run.finish(stage)  # Ctrl-C kept it from starting.
             return
         if self._run.loop.is_callers and not isinstance(stage, ThreadStage):
             return  # A task on the caller's loop cannot outlive the run.
         if not all(feeder.finished.is_set for feeder in stage.feeders):
             stage.deadline = now + GRACE
-        elif self._run.outcome.failure is not None or (
-            stage.state.halted and not stage.is_cleaning
-        ):
+        elif self._run.has_failed_for(stage) or (stage.state.halted and not stage.is_cleaning):
             self._leave(stage)
         elif _is_stuck_in_drained_source(stage):
             stage.state.halt()
@@ -118,6 +116,9 @@ class Supervisor:
         if stage.finished.is_set:
             return
         thread = stage.thread if isinstance(stage, ThreadStage) else self._run.loop.thread
+        if stage.crew:
+            thread = stage.crew.busy_thread() or thread
+            stage.crew.kill()
         frame = sys._current_frames().get(thread.ident) if thread and thread.ident else None
         place = f" at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
         self._warnings.append(

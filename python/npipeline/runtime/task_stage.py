@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from npipeline._core import Edge, Signal, TaskDriver
-from npipeline.model.waiting import Latch, asyncio_task, checkpoint, loop_caller, suspend
+from npipeline.model.waiting import Latch, checkpoint, loop_caller, suspend
 from npipeline.runtime.stage import Stage
+from npipeline.runtime.waits import Reason
 
 if TYPE_CHECKING:
     from npipeline.runtime.interrupter import Interrupter
@@ -17,6 +18,7 @@ class TaskStage(Stage):
     """Runs in one task: its own, or the caller's."""
 
     driver_class = TaskDriver
+    is_task = True
     _on_drain: "Interrupter | None" = None
     _on_halt: "Interrupter | None" = None
     _call_soon: Callable[[Callable[[], object]], None] | None = None
@@ -29,19 +31,13 @@ class TaskStage(Stage):
     async def _live_in_scopes(self) -> None:
         import anyio
 
-        from npipeline.runtime.interrupter import Interrupter, with_throws_changed
+        from npipeline.runtime.interrupter import Interrupter, softened
 
         with anyio.CancelScope(shield=True), ExitStack() as scopes:
             on_drain, on_halt = Interrupter(scopes, "drained"), Interrupter(scopes, "stopped")
             self._task_id = anyio.get_current_task().id
             self._on_drain, self._on_halt, self._call_soon = on_drain, on_halt, loop_caller()
-            if asyncio_task():
-                await with_throws_changed(
-                    self.live(), lambda error: on_halt.soften(on_drain.soften(error))
-                )
-            else:
-                # trio raises Ctrl-C at any line, so no code may stand between it and a yield.
-                await self.live()
+            await softened(self.live(), lambda error: on_halt.soften(on_drain.soften(error)))
 
     async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
         """Await it."""
@@ -56,7 +52,7 @@ class TaskStage(Stage):
         async for _ in driver:
             pass
 
-    def as_hook(self, step: Callable[[], Coroutine[Any, Any, Any]]) -> Callable[[], Any]:
+    def as_hook(self, step: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
         """Give it as it is."""
         return step
 
@@ -98,16 +94,18 @@ class TaskStage(Stage):
             self._on_halt.protect(is_protected)
 
     async def breathe(self) -> None:
-        """Let other tasks run."""
+        """Let other tasks run, and dead letters catch up."""
         await checkpoint()
+        while self.owed:
+            await self.owed.pop().await_room()
 
     async def wait(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], is_sending: bool
+        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
     ) -> None:
         """Sleep for a driver."""
         began = time.perf_counter()
-        wait, timeout = self.waits.begin(signal, timeout, edges, is_sending)
+        wait, timeout = self.waits.begin(signal, timeout, edges, reason)
         try:
             await suspend(signal, timeout)
         finally:
-            self.waits.end(wait, is_sending, began)
+            self.waits.end(wait, reason, began)

@@ -10,12 +10,14 @@ from npipeline._core import Edge, Signal, ThreadDriver
 from npipeline.model.waiting import Latch, block
 from npipeline.runtime.loop import GRACE, finish_now, make_thread
 from npipeline.runtime.stage import Stage
+from npipeline.runtime.waits import Reason
 
 
 class ThreadStage(Stage):
     """Runs on one thread: its own, or the caller's."""
 
     driver_class = ThreadDriver
+    is_task = False
     thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -41,9 +43,9 @@ class ThreadStage(Stage):
         """Pull it to its end."""
         next(driver, None)
 
-    def as_hook(self, step: Callable[[], Coroutine[Any, Any, Any]]) -> Callable[[], Any]:
+    def as_hook(self, step: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
         """Give a plain function."""
-        return lambda: finish_now(step())
+        return lambda *arguments: finish_now(step(*arguments))
 
     def is_here(self) -> bool:
         """Compare threads."""
@@ -53,12 +55,12 @@ class ThreadStage(Stage):
         """Do nothing. Entering Python code is what runs signal handlers and hands over the GIL."""
 
     def wait(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], is_sending: bool
+        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
     ) -> None:
         """Sleep for a driver."""
         began = time.perf_counter()
-        wait, timeout = self.waits.begin(signal, timeout, edges, is_sending)
+        wait, timeout = self.waits.begin(signal, timeout, edges, reason)
         try:
             block(signal, timeout)
         finally:
-            self.waits.end(wait, is_sending, began)
+            self.waits.end(wait, reason, began)

@@ -2,15 +2,18 @@
 
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from npipeline._core import Edge, Signal, TaskDriver
+from npipeline._core import Edge, Signal
 from npipeline.graph.reading import may_interrupt_reads
 from npipeline.model.errors import DeadlockError
 from npipeline.runtime.deadlock import Wait
 
 if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
+
+# What a stage waits for. Waiting for its own workers counts as being busy.
+Reason = Literal["input", "room", "workers"]
 
 # How long all must stand still before it is a deadlock, when a reader may be waiting under a
 # timeout, and when it reads in other tasks or threads, of which some may be at work.
@@ -31,27 +34,28 @@ class Waits:
         self._stage = stage
 
     def begin(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], is_sending: bool
+        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
     ) -> tuple[Wait | None, float | None]:
         """Tell the deadlock watch. Gives what `end` needs, and how long to sleep."""
         stage, run = self._stage, self._stage.run
         if run.deadlock_watch is None or timeout is not None or not edges:
             return None, timeout
         queues = [run.queues[edge] for edge in edges]
+        is_sending = reason == "room"
         wait = Wait(stage, signal, queues, is_sending, 0 if is_sending else self._patience())
         try:
             return wait, run.deadlock_watch.begin(wait)
         except DeadlockError as error:
-            run.fail(error)
+            run.fail(error, spares_letters=True)
             return None, 0
 
-    def end(self, wait: Wait | None, is_sending: bool, began: float) -> None:
+    def end(self, wait: Wait | None, reason: Reason, began: float) -> None:
         """Undo `begin`, and count the time."""
         if wait and (watch := self._stage.run.deadlock_watch):
             watch.end(wait)
-        if is_sending:
+        if reason == "room":
             self.blocked += time.perf_counter() - began
-        else:
+        elif reason == "input":
             self.starved += time.perf_counter() - began
 
     def _patience(self) -> float:
@@ -59,7 +63,7 @@ class Waits:
             return 0
         if not self._stage.is_here():
             return _HELPER_PATIENCE
-        is_task = self._stage.driver_class is TaskDriver
+        is_task = self._stage.is_task
         return _TIMEOUT_PATIENCE if is_task and any(map(may_interrupt_reads, self._readers)) else 0
 
     @cached_property

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{ffi, intern};
 
-use crate::call::{Function, call, owned};
+use crate::call::{Function, attribute, call, owned};
 use crate::object::{Object, Traversal, visit_all};
 use crate::records::{blank_instance, set_field};
 
@@ -23,6 +23,8 @@ enum Plan {
         slots: Vec<Object>,
         has_dict: bool,
     },
+    /// A frozen record with these fields, of which the first may hold a mutable one.
+    Wrapper(Vec<Object>),
 }
 
 pub enum Copier {
@@ -52,7 +54,7 @@ impl Copier {
             match plan {
                 Plan::Share => Ok(()),
                 Plan::Call(function) => function.visit(visit),
-                Plan::Fields { slots, .. } => visit_all(slots, visit),
+                Plan::Fields { slots, .. } | Plan::Wrapper(slots) => visit_all(slots, visit),
             }
         })
     }
@@ -113,6 +115,8 @@ impl RecordCopier {
                 Plan::Share
             } else if answer.is_callable() {
                 Plan::Call(answer.into())
+            } else if answer.is_exact_instance_of::<PyList>() {
+                Plan::Wrapper(answer.extract()?)
             } else {
                 let (slots, has_dict) = answer.extract()?;
                 Plan::Fields { slots, has_dict }
@@ -127,6 +131,14 @@ impl RecordCopier {
             (_, Plan::Call(function)) => Ok(Some(call(function, std::slice::from_ref(item))?)),
             (class, Plan::Fields { slots, has_dict }) => {
                 copy_fields(item, class, slots, *has_dict).map(Some)
+            }
+            (class, Plan::Wrapper(slots)) => {
+                let (copy, name) = (copy_fields(item, class, slots, false)?, slots[0].clone());
+                let wrapped = attribute(item, &name)?.into_bound(py);
+                self.copy_elements([wrapped].into_iter(), nesting, |_, wrapped| {
+                    Ok(set_field(&copy, &name, &wrapped)?)
+                })?;
+                Ok(Some(copy))
             }
         }
     }

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 
 use crate::exclusive::ObjectChannel;
 use crate::object::{Object, Traversal};
+use crate::signal::Signal;
 
 /// In an adaptive queue, text and bytes weigh one more for each 16 KiB, so that at its limit it
 /// holds 64 MiB of them, even when a quick receiver suddenly stalls.
@@ -62,6 +63,26 @@ impl Edge {
             is_adaptive: capacity.is_none(),
             carries_batches,
         })
+    }
+
+    /// Queues an item however full it is. Returns `False` if it is closed.
+    fn force(&self, item: Object) -> bool {
+        self.channel.force(item).is_ok()
+    }
+
+    /// If there is no room, `waiter` is notified when there may be.
+    fn has_room(&self, waiter: &Signal) -> bool {
+        self.channel.has_room(&waiter.0)
+    }
+
+    /// Forgets a waiter that gives up.
+    fn withdraw(&self, waiter: &Signal) {
+        self.channel.withdraw(&waiter.0);
+    }
+
+    #[getter]
+    fn load(&self) -> usize {
+        self.channel.load()
     }
 
     /// Ends the stream after what is queued.

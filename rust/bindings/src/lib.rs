@@ -8,13 +8,17 @@ mod copier;
 mod edge;
 mod exclusive;
 mod handover;
+#[cfg(unix)]
+mod lifeline;
 mod object;
 mod records;
+mod selector;
 mod signal;
 mod slots;
 mod spare;
 mod stage;
 mod state;
+mod throw_filter;
 
 use pyo3::prelude::*;
 
@@ -22,21 +26,30 @@ use pyo3::prelude::*;
 mod _core {
     use pyo3::prelude::*;
 
+    use crate::slots::Awaitable;
+
     #[pymodule_export]
     use crate::{
         channel::{ChannelBase, ChannelCall, ChannelMethod},
         edge::Edge,
         records::{CsvReader, CsvWriter},
+        selector::{Pairing, Selector},
         signal::Signal,
-        stage::{Chain, Driver, Read, TaskDriver, ThreadDriver},
+        stage::{Chain, Driver, Pool, Read, Seat, TaskDriver, ThreadDriver, refuse_async},
         state::{NodeState, StageState},
+        throw_filter::ThrowFilter,
     };
+
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::lifeline::die_with_parent;
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         let py = module.py();
         ThreadDriver::install_slots(py);
         TaskDriver::install_slots(py);
+        ThrowFilter::install_await(py);
         ChannelCall::install_slots(py);
         ChannelMethod::install_slots(py)
     }

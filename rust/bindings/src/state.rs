@@ -84,6 +84,7 @@ impl NodeState {
 #[derive(Default)]
 pub struct StageState {
     pub halted: Flag,
+    pub must_breathe: Flag,
 }
 
 #[pymethods]
@@ -95,6 +96,11 @@ impl StageState {
 
     fn halt(&self) {
         self.halted.set(true);
+    }
+
+    /// Has a driver call the host's `breathe` within a few items.
+    fn request_breath(&self) {
+        self.must_breathe.set(true);
     }
 
     #[getter]

@@ -219,6 +219,28 @@ impl<T, L: Lock<State<T>>> Channel<T, L> {
         Ok(())
     }
 
+    /// Queues an item however full the channel is, for a sender that cannot wait until later.
+    pub fn force(&self, item: T) -> Result<(), SendError<T>> {
+        let state = self.state.lock();
+        if state.closed {
+            return Err(SendError::Closed(item));
+        }
+        Self::push(state, item, 1);
+        Ok(())
+    }
+
+    /// Says whether a send would not have to wait. If it would, `waiter` is notified later.
+    #[inline]
+    pub fn has_room(&self, waiter: &Arc<Signal>) -> bool {
+        let mut state = self.state.lock();
+        let has_room = state.closed || state.has_room(1);
+        if !has_room {
+            state.capacity.press();
+            state.senders.add(Some(waiter));
+        }
+        has_room
+    }
+
     /// Queues a marker, however full the channel is.
     pub fn mark(&self, marker: Marker) {
         let mut state = self.state.lock();

@@ -12,3 +12,4 @@ pub mod operator;
 pub mod operators;
 pub mod signal;
 pub mod sync;
+pub mod window;

@@ -31,7 +31,9 @@ impl Ports {
 /// Foreign code that an operator wants run on a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
-    /// The operator's function of this index, as a predicate. Answered with `Truth`.
+    /// The operator's function of this index. Answered with `Value`.
+    Apply(usize),
+    /// The same, as a predicate. Answered with `Truth`.
     Test(usize),
     /// Starts iterating the value. Answered with `Value`: the iterator.
     Iterate,
@@ -64,10 +66,13 @@ pub enum Step<T> {
     /// Sends an item out of a port.
     Emit(usize, T),
     Call(Ticket, Hook, T),
-    /// Hands an item that cannot be processed to the node's error handling.
+    /// Hands an item that cannot be processed to the node's error handling. If that retries it,
+    /// it is the next `Item`.
     Reject {
         item: T,
         error: T,
+        /// Some of its outputs have left, and a retry would repeat them.
+        has_emitted: bool,
     },
     /// Asks for the time.
     Clock,

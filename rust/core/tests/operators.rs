@@ -92,7 +92,7 @@ fn route_takes_the_first_match_or_the_last_port() {
 
 #[test]
 fn flatten_advances_only_when_asked_and_rejects_the_whole_item() {
-    let mut flatten = Flatten::default();
+    let mut flatten = Flatten::new(false);
     let value = |text: &str| Event::Reply(0, Reply::Value(text.to_owned()));
     let advance = || Step::Call(0, Hook::Advance, "iterator".to_owned());
     assert_eq!(
@@ -101,15 +101,37 @@ fn flatten_advances_only_when_asked_and_rejects_the_whole_item() {
     );
     assert_eq!(after(&mut flatten, value("iterator")), advance());
     assert_eq!(after(&mut flatten, value("a")), emit(0, "a"));
-    assert_eq!(flatten.held().count(), 2);
+    assert_eq!(flatten.held().count(), 3);
     assert_eq!(flatten.next(), advance());
     let rejected = Step::Reject {
         item: "ab".into(),
         error: "boom".into(),
+        has_emitted: true,
     };
     assert_eq!(
         after(&mut flatten, Event::Reply(0, Reply::Failed("boom".into()))),
         rejected
     );
     assert_eq!(flatten.next(), WAIT);
+}
+
+#[test]
+fn flatten_rejects_the_item_rather_than_its_iterable_and_takes_it_again() {
+    let mut flatten = Flatten::new(true);
+    let apply = || Step::Call(0, Hook::Apply(0), "item".to_owned());
+    assert_eq!(after(&mut flatten, item("item")), apply());
+    assert_eq!(
+        after(&mut flatten, Event::Reply(0, Reply::Value("list".into()))),
+        Step::Call(0, Hook::Iterate, "list".into())
+    );
+    let rejected = Step::Reject {
+        item: "item".into(),
+        error: "boom".into(),
+        has_emitted: false,
+    };
+    assert_eq!(
+        after(&mut flatten, Event::Reply(0, Reply::Failed("boom".into()))),
+        rejected
+    );
+    assert_eq!(after(&mut flatten, item("item")), apply());
 }

@@ -1,11 +1,13 @@
 """The interface between a kind of node and the engine."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, Self, get_origin
 
 from npipeline._core import Chain, NodeState
 from npipeline.graph.item_types import declared_types
+from npipeline.graph.operations.work import Work
+from npipeline.graph.policy import NO_OPTIONS, STEP_OPTIONS, check_policy, class_defaults
 from npipeline.model.colours import Colour, colour_of
 from npipeline.model.context import PipelineContext
 from npipeline.model.kinds import NodeKind
@@ -35,6 +37,12 @@ class Assembly(Protocol):
 
     async def read_source(self, source: "Source") -> None:
         """Start the chain at a source."""
+
+    def call(self, work: Work) -> None:
+        """Run user code for each item, as this node's policy says."""
+
+    def rescue(self) -> tuple[Callable[..., Any], bool] | None:
+        """Give this node's error handling, for a native operator."""
 
     def read(self) -> DataStream[Any]:
         """End the chain in a stream for user code."""
@@ -68,6 +76,8 @@ class Operation:
         separates_inputs: Each connection is its own input, rather than interleaved.
         pulls: User code reads its input as a stream.
         nests: It calls the nodes before it, rather than sharing their loop.
+        options: The step options that it takes. `policy` holds their values.
+        can_retry: It can be given an item again.
     """
 
     kind = NodeKind.STREAM_TRANSFORM
@@ -78,6 +88,33 @@ class Operation:
     separates_inputs = False
     pulls = False
     nests = True
+    needs_input = True
+    options: tuple[str, ...] = ()
+    policy = NO_OPTIONS
+    can_retry = False
+
+    def configure(self, method: str, given: Mapping[str, Any]) -> Self:
+        """Take the options that a user gave to `method`, or say what is wrong with them."""
+        for name in given:
+            if name not in STEP_OPTIONS:
+                raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
+            if name not in self.options:
+                raise TypeError(
+                    f"{method}(): {name} does not apply to a {self.kind} node, which takes "
+                    f"{' and '.join(('name', *self.options))}. It is for steps that make a call "
+                    "for each item, such as map() or a TransformNode"
+                )
+        if self.node is not None and (own := class_defaults(node_class(self.node), self.options)):
+            given = {**own, **given}
+            method = f"{self.label} in {method}"
+        if given:
+            self.policy = check_policy(method, given, self.colour, self.can_retry)
+        return self
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether a pool of workers runs it, in a stage of its own."""
+        return False
 
     @property
     def colour(self) -> Colour | None:
@@ -106,6 +143,10 @@ class Operation:
     def output_type(self, received: Any) -> Any:
         """Give the type of its output, or `Any`, when it receives this type."""
         return received
+
+    def problems(self, received: Any) -> Iterator[str]:
+        """Describe whatever else would keep it from handling this type."""
+        return iter(())
 
     def instantiate(self, factory: NodeFactory | None) -> Self:
         """Give this operation for one run, with a new node if it was given a class."""

@@ -2,30 +2,55 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from npipeline.graph.item_types import Narrowed, parameter_type, return_type
 from npipeline.graph.operations.base import Assembly, NodeOperation, Operation
+from npipeline.graph.operations.work import Effect, Work
+from npipeline.graph.policy import STEP_OPTIONS
 from npipeline.model.colours import Colour, colour_of, is_coroutine_function
 from npipeline.model.kinds import NodeKind
 from npipeline.nodes.transform import TransformNode
 
 
-class FunctionOperation(Operation):
+class CallOperation(Operation):
+    """Takes every step option."""
+
+    options = STEP_OPTIONS
+    can_retry = True
+    nests = False
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether its calls overlap, or run in other processes."""
+        return self.policy.concurrency > 1 or self.policy.is_remote
+
+    @property
+    def needs_end(self) -> bool:
+        """Whether it has a node to dispose, or perhaps a thread for timed calls."""
+        return super().needs_end or self.policy.timeout is not None
+
+    def work(self) -> Work:
+        """Describe its calls."""
+        raise NotImplementedError
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Join the stage's tight loop, or start a pool."""
+        assembly.call(self.work())
+
+
+class FunctionOperation(CallOperation):
     """Calls a function on each item. `method` is the chain method that makes it."""
 
     kind = NodeKind.TRANSFORM
-    nests = False
-    method: str
-    effect: Literal["map", "expand", "filter", "for_each"]
+    method: Effect
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         if not callable(function):
             raise TypeError(f"{self.method}(): expected a function, got {function!r}")
         self._function = function
         self._is_awaited = is_coroutine_function(function)
-        name = getattr(function.func if isinstance(function, partial) else function, "__name__", "")
-        self.label = name if isinstance(name, str) and name.isidentifier() else self.method
+        self.label = function_label(function, self.method)
 
     @property
     def colour(self) -> Colour:
@@ -36,15 +61,15 @@ class FunctionOperation(Operation):
         """Give the annotation of the function's parameter."""
         return parameter_type(self._function)
 
-    async def lower(self, assembly: Assembly) -> None:
-        """Join the stage's tight loop."""
-        assembly.chain.call(assembly.state, self.effect, self._function, None, self._is_awaited)
+    def work(self) -> Work:
+        """Describe the function."""
+        return Work(self.method, self._function, self._is_awaited)
 
 
 class Map(FunctionOperation):
     """Replaces each item."""
 
-    method = effect = "map"
+    method = "map"
 
     def output_type(self, received: Any) -> Any:
         """Give the function's return annotation."""
@@ -54,7 +79,7 @@ class Map(FunctionOperation):
 class Filter(FunctionOperation):
     """Keeps some items."""
 
-    method = effect = "filter"
+    method = "filter"
 
     def output_type(self, received: Any) -> Any:
         """Give some subtype of what it receives."""
@@ -66,35 +91,39 @@ class FlatMap(FunctionOperation):
 
     kind = NodeKind.STREAM_TRANSFORM
     nests = True
-    method, effect = "flat_map", "expand"
+    method = "flat_map"
+
+    @property
+    def has_workers(self) -> bool:
+        """Also when an attempt is timed or counted, since one worker must then see all of it."""
+        return super().has_workers or self.policy.guards_calls
 
     def output_type(self, received: Any) -> Any:
         """Give `Any`."""
         return Any
-
-    async def lower(self, assembly: Assembly) -> None:
-        """Call, and then flatten."""
-        await super().lower(assembly)
-        assembly.chain.flatten(assembly.state)
 
 
 class ForEach(FunctionOperation):
     """Ends in a function."""
 
     kind = NodeKind.SINK
-    method = effect = "for_each"
+    method = "for_each"
     ports = ()
 
 
-class Transform(NodeOperation):
+class Transform(CallOperation, NodeOperation):
     """A `TransformNode`."""
 
     base = TransformNode
     hook = "transform"
-    nests = False
 
-    async def lower(self, assembly: Assembly) -> None:
-        """Join the stage's tight loop."""
+    def work(self) -> Work:
+        """Describe the node's hook."""
         hook = self.node.transform
-        is_awaited = is_coroutine_function(hook)
-        assembly.chain.call(assembly.state, "map", hook, assembly.context, is_awaited)
+        return Work("map", hook, is_coroutine_function(hook), self.node)
+
+
+def function_label(function: object, default: str) -> str:
+    """Give a function's name, unless it has none that would suit a node."""
+    name = getattr(function.func if isinstance(function, partial) else function, "__name__", "")
+    return name if isinstance(name, str) and name.isidentifier() else default

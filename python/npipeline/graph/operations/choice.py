@@ -5,6 +5,7 @@ from typing import Any
 
 from npipeline.graph.operations.base import NodeOperation, Operation, node_class
 from npipeline.graph.operations.calls import Transform
+from npipeline.graph.operations.lookup import NodeLookup
 from npipeline.graph.operations.native import Batch
 from npipeline.graph.operations.nested import Composite, Tap
 from npipeline.graph.operations.sources import ChannelSource, IterableSource, NodeSource
@@ -12,7 +13,14 @@ from npipeline.graph.operations.streams import StreamTransform
 from npipeline.model.channel import Channel
 from npipeline.model.errors import abbreviate
 
-STEPS: tuple[type[NodeOperation], ...] = (Transform, StreamTransform, Batch, Tap, Composite)
+STEPS: tuple[type[NodeOperation], ...] = (
+    Transform,
+    StreamTransform,
+    NodeLookup,
+    Batch,
+    Tap,
+    Composite,
+)
 
 
 def choose(method: str, node: Any, *choices: type[NodeOperation]) -> NodeOperation:

@@ -57,7 +57,7 @@ class Flatten(Operation):
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator."""
         assembly.chain.enter(assembly.state)
-        assembly.chain.flatten(assembly.state)
+        assembly.chain.flatten(assembly.state, None, None)
 
 
 class Concat(Operation):

@@ -15,6 +15,8 @@ class Route(Operation):
 
     kind = NodeKind.ROUTE
     label = "route"
+    options = ("on_error",)
+    can_retry = True
 
     def __init__(self, predicates: Mapping[str, Callable[[Any], Any]]) -> None:
         if not predicates:
@@ -43,12 +45,12 @@ class Route(Operation):
         if not assembly.is_connected(len(self._predicates)):
             functions.append(self._refuse)
         assembly.chain.enter(assembly.state)
-        assembly.chain.route(
-            assembly.state, [(function, is_coroutine_function(function)) for function in functions]
-        )
+        predicates = [(function, is_coroutine_function(function)) for function in functions]
+        assembly.chain.route(assembly.state, predicates, assembly.rescue())
 
     def _refuse(self, item: object) -> NoReturn:
         raise UnroutedItemError(
             f"{abbreviate(item)} matches none of the routes {', '.join(self.ports[:-1])}. Connect "
-            "`.otherwise` to keep such items, or call `.otherwise.discard()` to drop them"
+            "`.otherwise` to keep such items, call `.otherwise.discard()` to drop them, or give "
+            "route() an on_error="
         )

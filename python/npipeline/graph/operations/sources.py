@@ -17,6 +17,8 @@ class Source(Operation):
     """An operation without input."""
 
     kind = NodeKind.SOURCE
+    needs_input = False
+    options = ("on_error",)
 
     @property
     def bounded(self) -> bool:
@@ -27,6 +29,10 @@ class Source(Operation):
     def reads_together(self) -> bool:
         """Whether it may have several partitions open at once."""
         return False
+
+    def is_cut_short(self, produced: int) -> bool:
+        """Say whether stopping after so many items may leave part of a bounded source unread."""
+        return self.bounded
 
     def output_type(self, received: Any) -> Any:
         """Give `Any`: nothing is guessed from the items."""
@@ -105,6 +111,13 @@ class IterableSource(Source):
     def bounded(self) -> bool:
         """Whether it has a length."""
         return isinstance(self._items, Collection)
+
+    def is_cut_short(self, produced: int) -> bool:
+        """Compare with a built-in collection's length."""
+        items: Any = self._items
+        if isinstance(items, range):
+            return bool(items[produced:])  # Its length may not fit a machine word.
+        return self.bounded and (self.colour is not None or produced < len(items))
 
     def open(self, context: PipelineContext) -> Any:
         """Give the iterable, unless an earlier run left nothing in it."""

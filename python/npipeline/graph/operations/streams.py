@@ -15,6 +15,7 @@ class StreamTransform(NodeOperation):
 
     base = StreamTransformNode
     hook = "transform"
+    options = ("on_error",)
     pulls = True
 
     async def lower(self, assembly: Assembly) -> None:
@@ -27,6 +28,7 @@ class CustomMerge(NodeOperation):
 
     base = MergeNode
     hook = "merge"
+    options = ("on_error",)
     pulls = separates_inputs = True
 
     async def lower(self, assembly: Assembly) -> None:
@@ -39,6 +41,7 @@ class Sink(NodeOperation):
 
     base = SinkNode
     hook = "consume"
+    options = ("on_error",)
     ports = ()
     pulls = True
 

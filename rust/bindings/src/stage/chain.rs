@@ -4,19 +4,22 @@ use std::time::Duration;
 
 use npipeline_core::operator::Operator;
 use npipeline_core::operators::{Batch, Concat, Flatten, Route, Take};
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 
 use super::driver::Driver;
 use super::operator::{OperatorLink, UserFunction};
+use super::outputs::{Outputs, Wiring};
+use super::pool::{Hiring, Pool};
 use super::queues::{ChannelFeed, EdgeFeed};
-use super::segment::{Action, Counts, Effect, Feed, Segment, Step};
+use super::rescue::Rescue;
+use super::segment::{Feed, Segment};
 use super::source::{Relayed, SourceFeed};
 use super::split::Split;
+use super::step::{Action, Counts, Effect, Step};
 use crate::call::Function;
 use crate::channel::ChannelBase;
-use crate::copier::{Copier, RecordCopier};
 use crate::edge::Edge;
 use crate::object::{Object, Traversal};
 use crate::state::NodeState;
@@ -40,29 +43,45 @@ impl Chain {
         self.0.take().ok_or_else(taken)
     }
 
+    fn push(&mut self, step: Step) -> PyResult<()> {
+        self.0.as_mut().ok_or_else(taken)?.steps.push(step);
+        Ok(())
+    }
+
     fn step(&mut self, node: Node, action: Action, counts: Counts) -> PyResult<()> {
-        let steps = &mut self.0.as_mut().ok_or_else(taken)?.steps;
-        steps.push(Step {
+        self.push(Step {
             action,
             node,
             counts,
-        });
-        Ok(())
+            rescue: None,
+        })
     }
 
     fn operate(
         &mut self,
         node: Node,
         operator: impl Operator<Object> + Send + Sync + 'static,
-        functions: Option<Vec<UserFunction>>,
+        functions: Option<Vec<(Object, bool)>>,
+        rescue: Option<Rescue>,
     ) -> PyResult<()> {
-        let link = OperatorLink::new(operator, self.finish()?, node, functions);
+        let bind = |(function, is_async)| {
+            Function::new(function, None).map(|function| UserFunction { function, is_async })
+        };
+        let functions = functions.map(|each| each.into_iter().map(bind).collect());
+        let link = OperatorLink::new(
+            operator,
+            self.finish()?,
+            node,
+            functions.transpose()?,
+            rescue,
+        );
         *self = Self::starting(Feed::Link(Box::new(link)));
         Ok(())
     }
 }
 
-/// An operator counts only what it emits. `enter`, or an `expand` call, counts what it is given.
+/// An operator counts only what it emits. `enter` counts what it is given. A function
+/// comes with whether it is async.
 #[pymethods]
 impl Chain {
     /// Reads edges, each with the port that it feeds.
@@ -80,6 +99,12 @@ impl Chain {
     #[staticmethod]
     fn from_streams(node: Node, opener: Object, streams: u32) -> Self {
         Self::starting(Feed::Source(SourceFeed::new(node, opener, streams)))
+    }
+
+    /// Gives a `Seat` for each worker that the pool needs, and ends when its work does.
+    #[staticmethod]
+    fn from_pool(pool: Py<Pool>) -> Self {
+        Self::starting(Feed::Link(Box::new(Hiring(pool))))
     }
 
     /// Passes on the markers that `driver` meets, ahead of this chain's next item.
@@ -100,14 +125,9 @@ impl Chain {
         function: Object,
         context: Option<Object>,
         is_async: bool,
+        rescue: Option<Rescue>,
     ) -> PyResult<()> {
-        let (effect, counts) = match effect {
-            "map" => (Effect::Replace, Counts::Both),
-            "expand" => (Effect::Replace, Counts::In),
-            "filter" => (Effect::Test, Counts::Both),
-            "for_each" => (Effect::Consume, Counts::In),
-            other => return Err(PyValueError::new_err(format!("no effect {other:?}"))),
-        };
+        let effect = effect.parse()?;
         let function = Function::new(function, context)?;
         let action = match effect {
             _ if is_async => Action::Await(function, effect),
@@ -115,7 +135,12 @@ impl Chain {
             Effect::Test => Action::Filter(function),
             Effect::Consume => Action::Drop(Some(function)),
         };
-        self.step(node, action, counts)
+        self.push(Step {
+            action,
+            node,
+            counts: Counts::Both,
+            rescue: rescue.map(Box::new),
+        })
     }
 
     /// Counts items into a node.
@@ -133,7 +158,7 @@ impl Chain {
     }
 
     fn take(&mut self, node: Node, count: u64) -> PyResult<()> {
-        self.operate(node, Take::new(count), None)
+        self.operate(node, Take::new(count), None, None)
     }
 
     fn batch(&mut self, node: Node, size: usize, timeout: Option<f64>) -> PyResult<()> {
@@ -141,47 +166,39 @@ impl Chain {
         let timeout = timeout
             .filter(|seconds| *seconds < 1e9)
             .map(Duration::from_secs_f64);
-        self.operate(node, Batch::new(size, timeout), None)
+        self.operate(node, Batch::new(size, timeout), None, None)
     }
 
     fn concat(&mut self, node: Node, ports: usize) -> PyResult<()> {
-        self.operate(node, Concat::new(ports), None)
+        self.operate(node, Concat::new(ports), None, None)
     }
 
-    fn flatten(&mut self, node: Node) -> PyResult<()> {
-        self.operate(node, Flatten::default(), Some(Vec::new()))
-    }
-
-    /// Takes each predicate with whether it is async.
-    fn route(&mut self, node: Node, predicates: Vec<(Object, bool)>) -> PyResult<()> {
-        let route = Route::new(predicates.len());
-        let functions = predicates.into_iter().map(|(function, is_async)| {
-            Function::new(function, None).map(|function| UserFunction { function, is_async })
-        });
-        self.operate(node, route, Some(functions.collect::<PyResult<_>>()?))
-    }
-
-    /// Sends each item to the edges of its port. Where it goes more than one way, each gets what
-    /// `copy` returns, or else a copy made as `how_to_copy` says for its type.
-    fn split(
+    /// Gives the elements of each item, or of what `function` makes of it.
+    fn flatten(
         &mut self,
         node: Node,
-        ports: Vec<Vec<Py<Edge>>>,
-        passes_on: bool,
-        copy: Option<Object>,
-        how_to_copy: Option<Object>,
+        function: Option<(Object, bool)>,
+        rescue: Option<Rescue>,
     ) -> PyResult<()> {
-        let copier = match copy {
-            Some(copy) => Some(Copier::Custom(Function::new(copy, None)?)),
-            None => how_to_copy.map(|planner| Copier::Records(RecordCopier::new(planner))),
-        };
+        let flatten = Flatten::new(function.is_some());
+        self.operate(node, flatten, Some(Vec::from_iter(function)), rescue)
+    }
+
+    fn route(
+        &mut self,
+        node: Node,
+        predicates: Vec<(Object, bool)>,
+        rescue: Option<Rescue>,
+    ) -> PyResult<()> {
+        self.operate(node, Route::new(predicates.len()), Some(predicates), rescue)
+    }
+
+    /// Sends each item to the edges of its port.
+    fn split(&mut self, node: Node, wiring: Wiring, passes_on: bool) -> PyResult<()> {
         let split = Split {
             upstream: self.finish()?,
-            node,
-            ports,
-            copier,
+            outputs: Outputs::new(node, wiring)?,
             passes_on,
-            blocked: None,
         };
         *self = Self::starting(Feed::Link(Box::new(split)));
         Ok(())

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use npipeline_core::budget::Budget;
 use npipeline_core::marker::{Marker, Origin, Relay};
-use npipeline_core::operator::Ports;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::gc::PyVisit;
 use pyo3::intern;
@@ -96,10 +94,17 @@ impl Pump {
                 self.pass(marker);
                 Ok(Duty::PullAgain)
             }
-            Pause::Check if self.context.budget.renew() => Ok(Duty::Breathe),
+            Pause::Check if self.is_breath_due() => Ok(Duty::Breathe),
             Pause::Check => Ok(Duty::PullAgain),
             Pause::Wait(wait) => Ok(Duty::Wait(wait)),
         }
+    }
+
+    fn is_breath_due(&self) -> bool {
+        let request = &self.context.stage.get().must_breathe;
+        let is_due = self.context.budget.renew() || request.get();
+        request.set(false);
+        is_due
     }
 
     fn pass(&mut self, marker: Marker) {
@@ -123,14 +128,15 @@ impl Pump {
                 .saturating_duration_since(Instant::now())
                 .as_secs_f64()
         });
-        let (edges, is_sending, channel) = match wait.on {
-            Awaited::Input(edges) => (edges, false, None),
-            Awaited::Room(edge) => (vec![edge], true, None),
-            Awaited::Channel(channel) => (Vec::new(), false, Some(channel)),
+        let (edges, reason, channel) = match wait.on {
+            Awaited::Input(edges) => (edges, "input", None),
+            Awaited::Room(edge) => (vec![edge], "room", None),
+            Awaited::Channel(channel) => (Vec::new(), "input", Some(channel)),
+            Awaited::Workers => (Vec::new(), "workers", None),
         };
         let name = intern!(self.context.py(), "wait");
         (
-            self.call_host(name, (signal, timeout, edges, is_sending)),
+            self.call_host(name, (signal, timeout, edges, reason)),
             channel,
         )
     }
@@ -169,16 +175,7 @@ impl Driver {
         is_task: bool,
     ) -> PyResult<Self> {
         let signal = Py::new(host.py(), Signal::default())?;
-        let context = Context {
-            host,
-            stage,
-            signal: Arc::clone(&signal.get().0),
-            budget: Budget::default(),
-            is_task,
-            ports: Ports::All,
-            port: 0,
-            reply: None,
-        };
+        let context = Context::new(host, stage, Arc::clone(&signal.get().0), is_task);
         let pump = Pump {
             chain: Some(chain.finish()?),
             context,

@@ -7,11 +7,15 @@
 mod chain;
 mod driver;
 mod operator;
+mod outputs;
+mod pool;
 mod queues;
 mod read;
+mod rescue;
 mod segment;
 mod source;
 mod split;
+mod step;
 mod task_driver;
 mod thread_driver;
 
@@ -27,6 +31,8 @@ use pyo3::prelude::*;
 
 pub use chain::Chain;
 pub use driver::Driver;
+pub use operator::refuse_async;
+pub use pool::{Pool, Seat};
 pub use read::Read;
 pub use task_driver::TaskDriver;
 pub use thread_driver::ThreadDriver;
@@ -61,6 +67,8 @@ enum Awaited {
     Room(Object),
     /// An item on a public channel.
     Channel(Object),
+    /// The stage's own workers.
+    Workers,
 }
 
 struct Suspension {
@@ -113,6 +121,19 @@ struct Context {
 }
 
 impl Context {
+    fn new(host: Object, stage: Py<StageState>, signal: Arc<Signal>, is_task: bool) -> Self {
+        Self {
+            host,
+            stage,
+            signal,
+            budget: Budget::default(),
+            is_task,
+            ports: Ports::All,
+            port: 0,
+            reply: None,
+        }
+    }
+
     #[inline(always)]
     fn py(&self) -> Python<'_> {
         self.host.py()

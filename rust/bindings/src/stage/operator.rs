@@ -9,9 +9,11 @@ use pyo3::gc::PyVisit;
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::segment::{Segment, unawaited};
+use super::rescue::Rescue;
+use super::segment::Segment;
+use super::step::unawaited;
 use super::{Context, Link, Pause, Pull, run_inline};
-use crate::call::{self, Function, Raised, call_method};
+use crate::call::{self, Function, call_method};
 use crate::object::{Object, Traversal, visit_all};
 use crate::state::NodeState;
 
@@ -23,13 +25,21 @@ pub struct UserFunction {
     pub is_async: bool,
 }
 
+/// Whose coroutine the link is suspended in.
+enum Awaiting {
+    Call(Ticket, Hook),
+    /// The error handling for this item.
+    Rescue(Object),
+}
+
 pub struct OperatorLink<O> {
     operator: O,
     upstream: Segment,
     node: Py<NodeState>,
     functions: Vec<UserFunction>,
     runs_user_code: bool,
-    suspended: Option<(Ticket, Hook)>,
+    rescue: Option<Rescue>,
+    suspended: Option<Awaiting>,
     /// To pass on once the operator has emitted all that came before it.
     marker: Option<Marker>,
     upstream_ended: bool,
@@ -44,6 +54,7 @@ impl<O: Operator<Object>> OperatorLink<O> {
         upstream: Segment,
         node: Py<NodeState>,
         functions: Option<Vec<UserFunction>>,
+        rescue: Option<Rescue>,
     ) -> Self {
         Self {
             operator,
@@ -51,6 +62,7 @@ impl<O: Operator<Object>> OperatorLink<O> {
             node,
             runs_user_code: functions.is_some(),
             functions: functions.unwrap_or_default(),
+            rescue,
             suspended: None,
             marker: None,
             upstream_ended: false,
@@ -101,17 +113,25 @@ impl<O: Operator<Object>> OperatorLink<O> {
     #[inline(always)]
     fn call(&self, hook: Hook, value: &Object, context: &Context) -> Result<Reply<Object>, Pause> {
         let result = match hook {
-            Hook::Test(index) => {
+            Hook::Apply(index) | Hook::Test(index) => {
                 let UserFunction { function, is_async } = &self.functions[index];
                 match function.call(value) {
                     result if *is_async => {
                         run_inline(result.and_then(call::start_awaiting))?.map_err(PyErr::from)
                     }
-                    Ok(result) if result.is_coroutine() => Err(unawaited(&result)),
+                    Ok(result) if result.is_coroutine() => {
+                        return Err(Pause::fault(context.py(), &self.node, unawaited(&result)));
+                    }
                     result => result.map_err(PyErr::from),
                 }
             }
-            Hook::Iterate => iterate(value, context.is_task),
+            Hook::Iterate if !context.is_task && is_async_only(value) => {
+                return Err(Pause::fault(context.py(), &self.node, unreadable()));
+            }
+            Hook::Iterate => {
+                let is_async = context.is_task && call::is_async_iterable(value);
+                call::iterate(value, is_async).map_err(PyErr::from)
+            }
             Hook::Advance => {
                 let is_async = context.is_task && call::is_async_iterator(value);
                 let element = if is_async {
@@ -129,6 +149,56 @@ impl<O: Operator<Object>> OperatorLink<O> {
             }
         };
         Ok(reply(hook, result, context.py()))
+    }
+
+    #[cold]
+    fn reject(
+        &mut self,
+        item: Object,
+        error: Object,
+        has_emitted: bool,
+        context: &Context,
+    ) -> Result<(), Pause> {
+        let Some(rescue) = &self.rescue else {
+            let py = context.py();
+            return Err(Pause::fault(py, &self.node, error.into_error(py)));
+        };
+        match rescue.ask(&item, error, has_emitted) {
+            Ok(answer) => self.obey(answer, item, context),
+            Err(suspension) => {
+                self.suspended = Some(Awaiting::Rescue(item));
+                Err(suspension)
+            }
+        }
+    }
+
+    fn obey(
+        &mut self,
+        answer: PyResult<Object>,
+        item: Object,
+        context: &Context,
+    ) -> Result<(), Pause> {
+        let py = context.py();
+        if Rescue::verdict(answer, py).map_err(|error| Pause::fault(py, &self.node, error))? {
+            self.operator.accept(context.port, Event::Item(item));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn resume(&mut self, awaiting: Awaiting, context: &mut Context) -> Result<(), Pause> {
+        let (result, py) = (context.take_reply(), context.py());
+        let (ticket, answer) = match (awaiting, result) {
+            (Awaiting::Rescue(item), answer) => return self.obey(answer, item, context),
+            (Awaiting::Call(ticket, Hook::Advance), Err(end))
+                if end.is_instance_of::<PyStopAsyncIteration>(py) =>
+            {
+                (ticket, Reply::Exhausted)
+            }
+            (Awaiting::Call(ticket, hook), result) => (ticket, reply(hook, result, py)),
+        };
+        self.operator.accept(0, Event::Reply(ticket, answer));
+        Ok(())
     }
 
     #[cold]
@@ -151,15 +221,27 @@ impl<O: Operator<Object>> OperatorLink<O> {
     }
 }
 
-fn iterate(iterable: &Object, is_task: bool) -> PyResult<Object> {
-    let is_async = call::is_async_iterable(iterable);
-    if is_async && !is_task && !call::is_iterable(iterable) {
-        return Err(PyTypeError::new_err(
-            "a plain function gave an async iterable. Pass the async generator function itself \
-             to flat_map, a functools.partial of it, or an `async def` that returns the iterable",
-        ));
+fn is_async_only(iterable: &Object) -> bool {
+    call::is_async_iterable(iterable) && !call::is_iterable(iterable)
+}
+
+/// The error for a `def` that gave an async iterable.
+#[cold]
+fn unreadable() -> PyErr {
+    PyTypeError::new_err(
+        "a plain function gave an async iterable. Pass the async generator function itself to \
+         flat_map, a functools.partial of it, or an `async def` that returns the iterable",
+    )
+}
+
+/// Raises the error for a result that a thread would have to await, or to read by `async for`.
+#[pyfunction]
+pub fn refuse_async(result: Object, is_iterated: bool) -> PyResult<()> {
+    match result {
+        _ if result.is_coroutine() => Err(unawaited(&result)),
+        _ if is_iterated && is_async_only(&result) => Err(unreadable()),
+        _ => Ok(()),
     }
-    call::iterate(iterable, is_async && is_task).map_err(|raised: Raised| raised.into())
 }
 
 #[inline(always)]
@@ -180,16 +262,8 @@ fn failed(error: PyErr, py: Python<'_>) -> Reply<Object> {
 
 impl<O: Operator<Object> + Send + Sync> Link for OperatorLink<O> {
     fn pull(&mut self, context: &mut Context) -> Pull {
-        if let Some((ticket, hook)) = self.suspended.take() {
-            let answer = match (context.take_reply(), context.py()) {
-                (Err(end), py)
-                    if hook == Hook::Advance && end.is_instance_of::<PyStopAsyncIteration>(py) =>
-                {
-                    Reply::Exhausted
-                }
-                (result, py) => reply(hook, result, py),
-            };
-            self.operator.accept(0, Event::Reply(ticket, answer));
+        if let Some(awaiting) = self.suspended.take() {
+            self.resume(awaiting, context)?;
         }
         loop {
             let event = match self.operator.next() {
@@ -204,18 +278,21 @@ impl<O: Operator<Object> + Send + Sync> Link for OperatorLink<O> {
                 },
                 Step::Call(ticket, hook, value) => match self.call(hook, &value, context) {
                     Ok(answer) => Event::Reply(ticket, answer),
-                    Err(suspension) => {
-                        self.suspended = Some((ticket, hook));
-                        return Err(suspension);
+                    Err(pause) => {
+                        if matches!(pause, Pause::Suspend(_)) {
+                            self.suspended = Some(Awaiting::Call(ticket, hook));
+                        }
+                        return Err(pause);
                     }
                 },
                 Step::Clock => Event::Time(Instant::now()),
-                Step::Reject { error, .. } => {
-                    return Err(Pause::fault(
-                        context.py(),
-                        &self.node,
-                        error.into_error(context.py()),
-                    ));
+                Step::Reject {
+                    item,
+                    error,
+                    has_emitted,
+                } => {
+                    self.reject(item, error, has_emitted, context)?;
+                    continue;
                 }
                 Step::Done => return Err(self.finish(context)),
             };
@@ -243,6 +320,12 @@ impl<O: Operator<Object> + Send + Sync> Link for OperatorLink<O> {
         self.functions
             .iter()
             .try_for_each(|user| user.function.visit(visit))?;
+        if let Some(rescue) = &self.rescue {
+            rescue.visit(visit)?;
+        }
+        if let Some(Awaiting::Rescue(item)) = &self.suspended {
+            item.visit(visit)?;
+        }
         visit_all(self.operator.held(), visit)
     }
 }

@@ -1,14 +1,14 @@
 //! The tight loop: a feed, and the plain maps and filters after it.
 
-use pyo3::exceptions::PyTypeError;
 use pyo3::gc::PyVisit;
-use pyo3::intern;
 use pyo3::prelude::*;
 
 use super::queues::EdgeFeed;
+use super::rescue::Rescue;
 use super::source::SourceFeed;
-use super::{Context, Link, Pause, Pull, run_inline};
-use crate::call::{self, Function, call_method};
+use super::step::{Action, Effect, Fate, Setback, Step, unawaited};
+use super::{Context, Link, Pause, Pull};
+use crate::call::Raised;
 use crate::object::{Object, Traversal};
 use crate::state::NodeState;
 
@@ -18,90 +18,25 @@ pub enum Feed {
     Link(Box<dyn Link>),
 }
 
-/// What a step does with its function's result.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
-    Replace,
-    Test,
-    Consume,
+/// Whose coroutine a step is suspended in.
+#[derive(Clone, Copy)]
+enum Awaiting {
+    Function(Effect),
+    Rescue,
 }
 
-/// Which of a node's counts a step keeps. A node that is more than one step shares them out.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Counts {
-    In,
-    Both,
-}
-
-pub enum Action {
-    Map(Function),
-    Filter(Function),
-    Await(Function, Effect),
-    Pass,
-    /// Ends the item's way, perhaps in a call.
-    Drop(Option<Function>),
-}
-
-pub struct Step {
-    pub action: Action,
-    pub node: Py<NodeState>,
-    pub counts: Counts,
-}
-
-impl Step {
-    #[inline(always)]
-    fn call(&self, function: &Function, item: &Object) -> Result<Object, Pause> {
-        match function.call(item) {
-            Ok(result) if !result.is_coroutine() => Ok(result),
-            Ok(coroutine) => Err(Pause::fault(item.py(), &self.node, unawaited(&coroutine))),
-            Err(raised) => Err(Pause::fault(item.py(), &self.node, raised)),
-        }
-    }
-
-    /// Gives the item to pass on, if any.
-    #[inline(always)]
-    fn conclude(
-        &self,
-        effect: Effect,
-        result: Object,
-        item: Object,
-        py: Python<'_>,
-    ) -> Result<Option<Object>, Pause> {
-        match effect {
-            Effect::Replace => Ok(Some(result)),
-            Effect::Test => match call::is_true(&result) {
-                Ok(keep) => Ok(keep.then_some(item)),
-                Err(raised) => Err(Pause::fault(py, &self.node, raised)),
-            },
-            Effect::Consume => Ok(None),
-        }
-    }
-
-    #[inline(always)]
-    fn count_out(&self) {
-        if self.counts == Counts::Both {
-            self.node.get().items_out.increment();
-        }
-    }
-}
-
-/// The error for a `def` that gave a coroutine, which is closed so that it does not warn too.
-#[cold]
-pub fn unawaited(coroutine: &Object) -> PyErr {
-    let closed = call_method(&coroutine.bind(), intern!(coroutine.py(), "close"), ());
-    closed.err().unwrap_or_else(|| {
-        PyTypeError::new_err(
-            "a plain function returned a coroutine, which nothing would await. Pass the async \
-             function itself, a functools.partial of it, or an `async def` that awaits it",
-        )
-    })
+/// How far a step has got with an item that left the tight loop.
+enum Progress {
+    Tried(Result<Fate, Setback>),
+    Failed(PyErr),
+    Judged(PyResult<Object>),
 }
 
 pub struct Segment {
     feed: Feed,
     pub steps: Vec<Step>,
-    /// The step whose coroutine is suspended, and its item.
-    suspended: Option<(usize, Effect, Object)>,
+    /// The step that is suspended, and its item.
+    suspended: Option<(usize, Awaiting, Object)>,
 }
 
 impl Segment {
@@ -147,37 +82,15 @@ impl Segment {
         let mut steps = self.steps[first..].iter();
         while let Some(step) = steps.next() {
             step.node.get().items_in.increment();
-            // Each arm is its own copy of `conclude`, with the effect known.
-            let next = match step.action {
-                Action::Map(ref function) => {
-                    step.conclude(Effect::Replace, step.call(function, &item)?, item, py)?
+            match step.attempt(&item) {
+                Ok(Fate::Becomes(next)) => item = next,
+                Ok(Fate::Passes) => {}
+                Ok(Fate::Ends) => return Ok(None),
+                Err(setback) => {
+                    let index = self.steps.len() - steps.len() - 1;
+                    return self.carry_on(index, item, Progress::Tried(Err(setback)), py);
                 }
-                Action::Filter(ref function) => {
-                    step.conclude(Effect::Test, step.call(function, &item)?, item, py)?
-                }
-                Action::Pass => Some(item),
-                Action::Drop(ref function) => {
-                    if let Some(function) = function {
-                        step.call(function, &item)?;
-                    }
-                    None
-                }
-                Action::Await(ref function, effect) => {
-                    match run_inline(function.call(&item).and_then(call::start_awaiting)) {
-                        Ok(Ok(result)) => step.conclude(effect, result, item, py)?,
-                        Ok(Err(raised)) => return Err(Pause::fault(py, &step.node, raised)),
-                        Err(suspension) => {
-                            self.suspended =
-                                Some((self.steps.len() - steps.len() - 1, effect, item));
-                            return Err(suspension);
-                        }
-                    }
-                }
-            };
-            let Some(next) = next else {
-                return Ok(None);
-            };
-            item = next;
+            }
             step.count_out();
         }
         Ok(Some(item))
@@ -185,16 +98,67 @@ impl Segment {
 
     #[inline(never)]
     fn resume(&mut self, context: &mut Context) -> Result<Option<Object>, Pause> {
-        let Some((index, effect, item)) = self.suspended.take() else {
+        let Some((index, awaiting, item)) = self.suspended.take() else {
             return Ok(None);
         };
-        let (reply, py, step) = (context.take_reply(), context.py(), &self.steps[index]);
-        let result = reply.map_err(|error| Pause::fault(py, &step.node, error))?;
-        let Some(item) = step.conclude(effect, result, item, py)? else {
-            return Ok(None);
+        let progress = match (awaiting, context.take_reply()) {
+            (Awaiting::Function(effect), Ok(result)) => {
+                Progress::Tried(effect.of(result).map_err(Setback::from))
+            }
+            (Awaiting::Function(_), Err(error)) => Progress::Failed(error),
+            (Awaiting::Rescue, answer) => Progress::Judged(answer),
         };
-        step.count_out();
-        self.apply(index + 1, item, py)
+        self.carry_on(index, item, progress, context.py())
+    }
+
+    /// Takes an item through a suspension or a failure, and then through the remaining steps.
+    #[cold]
+    #[inline(never)]
+    fn carry_on(
+        &mut self,
+        index: usize,
+        item: Object,
+        mut progress: Progress,
+        py: Python<'_>,
+    ) -> Result<Option<Object>, Pause> {
+        let step = &self.steps[index];
+        let fault = |error| Pause::fault(py, &step.node, error);
+        let (awaiting, suspension) = loop {
+            progress = match progress {
+                Progress::Tried(Ok(Fate::Ends)) => return Ok(None),
+                Progress::Tried(Ok(fate)) => {
+                    step.count_out();
+                    let next = match fate {
+                        Fate::Becomes(next) => next,
+                        _ => item,
+                    };
+                    return self.apply(index + 1, next, py);
+                }
+                Progress::Tried(Err(Setback::Raised)) => Progress::Failed(Raised.into()),
+                Progress::Tried(Err(Setback::Unawaited(coroutine))) => {
+                    return Err(fault(unawaited(&coroutine)));
+                }
+                Progress::Tried(Err(Setback::Suspended(suspension))) => match step.action {
+                    Action::Await(_, effect) => break (Awaiting::Function(effect), suspension),
+                    _ => unreachable!("only an awaited function suspends"),
+                },
+                Progress::Failed(error) => {
+                    let Some(rescue) = &step.rescue else {
+                        return Err(fault(error));
+                    };
+                    match rescue.ask(&item, Object::from_error(py, error), false) {
+                        Ok(answer) => Progress::Judged(answer),
+                        Err(suspension) => break (Awaiting::Rescue, suspension),
+                    }
+                }
+                Progress::Judged(answer) => match Rescue::verdict(answer, py).map_err(fault)? {
+                    true => Progress::Tried(step.attempt(&item)),
+                    false => return Ok(None),
+                },
+            };
+        };
+        self.suspended = Some((index, awaiting, item));
+        Err(suspension)
     }
 
     /// This segment and those before it, last first.
@@ -251,6 +215,9 @@ impl Segment {
             | Action::Drop(Some(function)) = &step.action
             {
                 function.visit(visit)?;
+            }
+            if let Some(rescue) = &step.rescue {
+                rescue.visit(visit)?;
             }
         }
         self.suspended

@@ -43,7 +43,11 @@ impl<T: Clone> Operator<T> for Route<T> {
             return Step::wait_unless(self.ended);
         };
         if let Some(error) = self.error.take() {
-            return Step::Reject { item, error };
+            return Step::Reject {
+                item,
+                error,
+                has_emitted: false,
+            };
         }
         if self.matched || self.port == self.predicates {
             return Step::Emit(self.port, item);

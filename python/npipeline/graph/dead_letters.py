@@ -1,0 +1,83 @@
+"""Connects each node that may set an item aside to the graph's dead letters.
+
+They are side connections, as a tap's are. So they are bounded, keep nothing alive, end when their
+node does, and are known to the deadlock watch.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from npipeline.graph.operations.native import PassThrough
+from npipeline.graph.topology import Connection, Graph, Vertex
+from npipeline.model.failure import Failure
+from npipeline.model.handlers import DeadLetter, declared_handlers, may_dead_letter
+from npipeline.model.kinds import NodeKind
+
+LETTER_PORT = -1
+
+
+class DeadLetters(PassThrough):
+    """The vertex of `builder.dead_letters`."""
+
+    needs_input = False
+
+    def __init__(self) -> None:
+        super().__init__("dead_letters", NodeKind.MERGE)
+
+    def output_type(self, received: Any) -> Any:
+        """Give `Failure`."""
+        return Failure
+
+
+def find_dead_letters(graph: Graph) -> Vertex | None:
+    """Give the graph's `DeadLetters` vertex, if it has one."""
+    return next((each for each in graph.vertices if type(each.operation) is DeadLetters), None)
+
+
+def connect_dead_letters(graph: Graph) -> None:
+    """Add the connections to a flat graph, or remove the vertex if nothing reads it."""
+    letters = find_dead_letters(graph)
+    if letters is None:
+        return
+    if not graph.outputs[letters]:
+        graph.vertices.remove(letters)
+        return
+    branch = _downstream(graph, letters)
+    for vertex in graph.vertices:
+        if vertex not in branch and may_dead_letter(vertex.operation.policy.on_error):
+            graph.connect(Connection(vertex, LETTER_PORT, letters, is_side=True))
+
+
+def stranded_letters(graph: Graph) -> Iterator[str]:
+    """Describe each node that has a `DeadLetter` and no such connection."""
+    for vertex in graph.vertices:
+        on_error = vertex.operation.policy.on_error
+        if on_error is None or any(each.port == LETTER_PORT for each in graph.outputs[vertex]):
+            continue
+        if any(isinstance(each, DeadLetter) for each in declared_handlers(on_error)):
+            yield f"dead letters: those of {vertex.name!r} have nowhere to go. " + (
+                "It is itself fed by builder.dead_letters, so use Skip or Retry there"
+                if find_dead_letters(graph)
+                else "Connect builder.dead_letters to a sink"
+            )
+
+
+def fed_by_letters_alone(graph: Graph) -> set[Vertex]:
+    """Give the vertices that go on when the rest of the run fails."""
+    letters = find_dead_letters(graph)
+    if letters is None:
+        return set()
+    found = {letters}
+    for vertex in graph.in_flow_order():
+        if graph.inputs[vertex] and all(each.source in found for each in graph.inputs[vertex]):
+            found.add(vertex)
+    return found
+
+
+def _downstream(graph: Graph, start: Vertex) -> set[Vertex]:
+    found, pending = {start}, [start]
+    while pending:
+        targets = {each.target for each in graph.outputs[pending.pop()]} - found
+        found |= targets
+        pending += targets
+    return found

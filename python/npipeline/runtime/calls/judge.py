@@ -1,0 +1,86 @@
+"""Applies a node's `on_error`, and keeps its counts."""
+
+import threading
+from collections import Counter
+from functools import cache
+from typing import TYPE_CHECKING
+
+from npipeline.model.failure import Failure
+from npipeline.model.handlers import DeadLetter, OnError, Retry, Skip, first_match
+from npipeline.runtime.outcome import add_note
+
+if TYPE_CHECKING:
+    from random import Random
+
+    from npipeline.runtime.queues import Queue
+
+
+@cache
+def _jitter() -> "Random":
+    """Give a generator of our own, so that a retry does not disturb a seeded program."""
+    from random import Random
+
+    return Random()
+
+
+class Judge:
+    """One node's error handling in one run. Any thread may ask it.
+
+    Attributes:
+        letters: The queue to the run's dead letters, if the node has one.
+    """
+
+    def __init__(self, on_error: OnError | None, letters: "Queue | None") -> None:
+        self.letters = letters
+        self.retries = self.skipped = self.dead_lettered = 0
+        self._on_error = on_error
+        self._uses: Counter[Skip | DeadLetter] = Counter()
+        self._lock = threading.Lock()
+
+    def decide(self, failure: Failure, why_no_retry: str | None) -> float | BaseException | None:
+        """Give the pause before a retry, `None` if the item is set aside, or what to fail with."""
+        error = failure.error
+        try:
+            handler = first_match(self._on_error, failure)
+            excuse = None
+            while isinstance(handler, Retry):
+                if failure.attempts >= handler.attempts:
+                    excuse = f"gave up after {failure.attempts} attempts"
+                elif why_no_retry:
+                    excuse = f"not retried: {why_no_retry}"
+                else:
+                    return handler.pause_after(failure, _jitter().random())
+                handler = first_match(handler.then, failure)
+            if handler is not None and (excuse := self._set_aside(handler, failure)) is None:
+                return None
+        except BaseException as mistake:
+            if mistake is not error and mistake.__context__ is None:
+                mistake.__context__ = error
+            return mistake
+        if excuse:
+            add_note(error, excuse)
+        return error
+
+    def count_retry(self) -> None:
+        """Note that a call is being repeated."""
+        with self._lock:
+            self.retries += 1
+
+    def _set_aside(self, handler: Skip | DeadLetter, failure: Failure) -> str | None:
+        """Give the reason if it cannot be done."""
+        with self._lock:
+            if handler.limit is not None:
+                # Counted by equality, since a user's handler may make a new one each time.
+                self._uses[handler] += 1
+                if self._uses[handler] > handler.limit:
+                    return f"the limit of {type(handler).__name__}(limit={handler.limit}) is passed"
+            if isinstance(handler, Skip):
+                self.skipped += 1
+                return None
+        if self.letters is None:
+            return "it has nowhere to go as a dead letter: this node cannot reach a sink for them"
+        if not self.letters.edge.force(failure) and not self.letters.is_abandoned:
+            return "it came too late to be a dead letter"
+        with self._lock:
+            self.dead_lettered += 1
+        return None

@@ -1,0 +1,115 @@
+//! Reads a key or a field from an item.
+
+use pyo3::ffi;
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+
+use crate::call::{self, Function, Raised};
+use crate::object::{Object, Traversal};
+
+enum Path {
+    Call(Function),
+    /// A mapping's key, or any other item's attribute.
+    Name(Object),
+    Index(Object),
+    Several(Vec<Path>),
+}
+
+impl Path {
+    fn new(selector: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(if let Ok(parts) = selector.cast::<PyTuple>() {
+            Self::Several(parts.iter().map(Self::new).collect::<PyResult<_>>()?)
+        } else if let Ok(name) = selector.cast::<PyString>() {
+            Self::Name(PyString::intern(name.py(), name.to_str()?).into())
+        } else if selector.is_callable() {
+            Self::Call(Function::new(selector.into(), None)?)
+        } else {
+            Self::Index(selector.into())
+        })
+    }
+
+    #[inline]
+    fn read(&self, item: &Object) -> PyResult<Object> {
+        let read: Result<Object, Raised> = match self {
+            Self::Call(function) => function.call(item),
+            Self::Name(name) if !is_mapping(item) => call::attribute(item, name),
+            Self::Name(key) | Self::Index(key) => call::subscript(item, key),
+            Self::Several(parts) => {
+                let values = parts.iter().map(|part| part.read(item));
+                let values: Vec<_> = values.collect::<PyResult<_>>()?;
+                return Ok(PyTuple::new(item.py(), values)?.into());
+            }
+        };
+        Ok(read?)
+    }
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        match self {
+            Self::Call(function) => function.visit(visit),
+            Self::Name(key) | Self::Index(key) => key.visit(visit),
+            Self::Several(parts) => parts.iter().try_for_each(|part| part.visit(visit)),
+        }
+    }
+}
+
+/// As a `match` statement decides it.
+#[inline]
+fn is_mapping(item: &Object) -> bool {
+    // SAFETY: the type outlives its instance.
+    unsafe { ffi::PyType_HasFeature(item.class(), ffi::Py_TPFLAGS_MAPPING) != 0 }
+}
+
+/// A function, a name, an index, or a tuple of names and indexes.
+#[pyclass(frozen, module = "npipeline._core")]
+pub struct Selector(Path);
+
+#[pymethods]
+impl Selector {
+    #[new]
+    fn new(selector: Bound<'_, PyAny>) -> PyResult<Self> {
+        Path::new(selector).map(Self)
+    }
+
+    #[pyo3(signature = (item, /))]
+    fn read(&self, item: Object) -> PyResult<Object> {
+        self.0.read(&item)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {
+        self.0.visit(visit)
+    }
+}
+
+/// Pairs each item with what a plain function finds for its key.
+#[pyclass(frozen, module = "npipeline._core")]
+pub struct Pairing {
+    key: Path,
+    find: Function,
+}
+
+#[pymethods]
+impl Pairing {
+    #[new]
+    fn new(key: Bound<'_, PyAny>, find: Object) -> PyResult<Self> {
+        Ok(Self {
+            key: Path::new(key)?,
+            find: Function::new(find, None)?,
+        })
+    }
+
+    #[pyo3(signature = (item, /))]
+    fn pair(&self, py: Python<'_>, item: Object) -> PyResult<Object> {
+        let found = self.find.call(&self.key.read(&item)?)?;
+        // Given bare, it is refused as any step's coroutine is.
+        if found.is_coroutine() {
+            return Ok(found);
+        }
+        Ok((item, found).into_pyobject(py)?.into())
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {
+        self.key.visit(visit)?;
+        self.find.visit(visit)
+    }
+}
