@@ -84,7 +84,8 @@ def test_build_says_that_a_dead_letter_has_nowhere_to_go():
         with pytest.raises(PipelineValidationError) as caught:
             builder.build()
         assert caught.value.problems == [
-            "dead letters: those of 'abs' have nowhere to go. Connect builder.dead_letters to a sink"
+            "dead letters: those of 'abs' have nowhere to go. "
+            "Connect builder.dead_letters to a sink"
         ]
         assert builder.dead_letters
 

@@ -235,7 +235,7 @@ def test_explain_gives_each_stage_and_why_it_was_cut():
         "stage 4 (task): batch",
         "  cut: a fan-out",
         "  queue from tap: adaptive",
-        "stage 5 (thread): buffer",
+        "stage 5 (task): buffer",
         "  cut: a buffer",
         "  queue from tap: capacity 4, drop_oldest",
         "stage 6 (task): merge -> AsyncSink",

@@ -86,9 +86,10 @@ def test_a_dict_lookup_joins_a_stage_of_either_colour(kit):
 
 
 @pytest.mark.parametrize(("cache", "calls"), [(None, "abacab"), (2, "abcb"), (9, "abc")])
-def test_the_cache_keeps_the_keys_that_were_used_last_and_keeps_none(kit, cache, calls):
+@pytest.mark.parametrize("rate", [None, 1e9])
+def test_the_cache_keeps_the_keys_that_were_used_last_and_keeps_none(kit, cache, calls, rate):
     asked = []
-    found = looked_up("abacab", kit.function(asked.append), key=unchanged, cache=cache)
+    found = looked_up("abacab", kit.function(asked.append), key=unchanged, cache=cache, rate=rate)
     assert (found, "".join(asked)) == ([(each, None) for each in "abacab"], calls)
 
 

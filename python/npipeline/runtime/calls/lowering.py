@@ -1,5 +1,6 @@
 """Adds to a stage a step that needs more than a plain call."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from npipeline._core import Chain, Pairing, Pool
@@ -34,8 +35,10 @@ def lower_layered(stage: "Stage", member: Member, work: Work) -> None:
     if member.operation.has_workers:
         _start_pool(stage, member, work, recovery)
         return
-    if keyed and not (keyed.cache or keyed.combine or work.is_awaited or policy.guards_calls):
-        function, is_awaited = Pairing(keyed.key, work.function).pair, False
+    if keyed and not (keyed.combine or work.is_awaited or policy.guards_calls):
+        # With nothing to wait for or to share, the standard cache keeps it all out of Python.
+        find = lru_cache(keyed.cache)(work.function) if keyed.cache else work.function
+        function, is_awaited = Pairing(keyed.key, find).pair, False
     else:
         executor = Layers(stage, member, work).make()
         stage.close_later(member.vertex.name, executor)

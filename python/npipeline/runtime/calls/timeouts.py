@@ -39,6 +39,11 @@ class _Countdown:
             self.has_expired = self.until is not None and self.until <= self._clock.now()
         return self.has_expired
 
+    def stop(self) -> None:
+        """Also let go of `on_change`, so that no cycle is left for the collector."""
+        self.until = None
+        del self._on_change
+
     def _check(self) -> None:
         if self.has_expired:
             raise PipelineCancelled("this call has timed out")
@@ -125,7 +130,7 @@ class TimedTask(_Timed):
         try:
             return await self._inner.run(item, countdown.as_output())
         finally:
-            countdown.until = None
+            countdown.stop()
             clock.clear_alarm(ring)
 
 
