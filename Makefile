@@ -7,13 +7,16 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build demo test lint test-rust test-python bench format clean
+.PHONY: build demo enrich test lint test-rust test-python bench format clean
 
 build: $(VENV)/build.installed
 	$(BIN)/maturin develop --release --quiet
 
 demo: build $(VENV)/flights.installed
 	$(BIN)/python examples/flights.py
+
+enrich: build
+	$(BIN)/python examples/enrich.py
 
 test: lint test-rust test-python
 

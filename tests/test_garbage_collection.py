@@ -6,7 +6,17 @@ import weakref
 
 import pytest
 from npipeline import Channel, PipelineBuilder, PipelineRunner
-from npipeline._core import Chain, Edge, NodeState, StageState, ThreadDriver
+from npipeline._core import (
+    Chain,
+    Edge,
+    NodeState,
+    Pairing,
+    Pool,
+    Selector,
+    StageState,
+    ThreadDriver,
+    ThrowFilter,
+)
 from support import unchanged
 
 
@@ -40,6 +50,17 @@ def driver_over(item, add):
     return driver
 
 
+def in_pool(item):
+    node, channel = NodeState("node"), Channel(1)
+    channel.send_nowait(item)
+    chain, wiring = Chain.from_channel(node, channel), ([], None, None)
+    options = {"concurrency": 1, "is_ordered": True, "is_task": False, "starts_all": True}
+    pool = Pool(chain, node, wiring, None, None, StageState(), effect="map", **options)
+    seat = next(ThreadDriver(Chain.from_pool(pool), None, StageState()))
+    assert seat.take() is item
+    return seat
+
+
 def full_edges(chain, node):
     chain.split(node, ([[Edge(1, "block", False), Edge(1, "block", False)]], None, None), False)
 
@@ -50,6 +71,10 @@ def full_edges(chain, node):
         in_channel,
         lambda item: driver_over(item, lambda chain, node: chain.batch(node, 10, None)),
         lambda item: driver_over(item, full_edges),
+        in_pool,
+        lambda item: Selector(lambda _: item),
+        lambda item: Pairing(0, lambda _: item),
+        lambda item: ThrowFilter(None, lambda _: item),
         lambda item: driver_over(
             0, lambda c, node: c.call(node, "map", lambda _: item, None, False, None)
         ),

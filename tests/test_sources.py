@@ -318,3 +318,12 @@ def test_a_drain_lets_an_ended_stream_close(run):
     builder.add_source(Cursor).discard()
     run(builder, PipelineContext(cancellation=token))
     assert len(closed) == 1
+
+
+@pytest.mark.parametrize("items", [[0, 1, 2], range(3), range(10**30)])
+def test_a_drain_at_the_last_item_of_a_collection_cuts_nothing_short(items):
+    token, builder = CancellationToken(), PipelineBuilder()
+    sink = Sink(on_item=lambda item: item == 2 and token.drain())
+    builder.add_source(items).to(sink)
+    PipelineRunner().run(builder, PipelineContext(cancellation=token))
+    assert (sink.items, sink.published) == ([0, 1, 2], items != range(10**30))

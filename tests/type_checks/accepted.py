@@ -9,11 +9,16 @@ from npipeline import (
     Channel,
     CompositeNode,
     DataStream,
+    DeadLetter,
+    Failure,
     ListSink,
+    LookupNode,
     Outlet,
     PipelineBuilder,
     PipelineContext,
     PipelineRunner,
+    Retry,
+    Skip,
     SourceNode,
     TransformNode,
 )
@@ -33,6 +38,20 @@ class Spell(TransformNode[int, str]):
 class Lengths(CompositeNode[str, int]):
     def define(self, upstream: Outlet[str]) -> Outlet[int]:
         return upstream.map(len)
+
+
+class Named(LookupNode[int, str, bytes, float]):
+    concurrency = 4
+    on_error = Retry(2)
+
+    def get_key(self, item: int) -> str:
+        return str(item)
+
+    async def lookup(self, key: str, context: PipelineContext) -> bytes | None:
+        return None
+
+    def create_output(self, item: int, value: bytes | None) -> float:
+        return 0.5
 
 
 @dataclass
@@ -71,6 +90,13 @@ assert_type(numbers.route(big=lambda number: number > 9)["big"], Outlet[int])
 assert_type(builder.add_source(Channel[int | None](1)).filter(is_present), Outlet[int])
 assert_type(builder.add_source(CsvSource("a.csv", Row)), Outlet[Row])
 assert_type(builder.add_source(CsvSource("a.csv")), Outlet[dict[str, Any]])
+assert_type(numbers.map(halve, concurrency=2, on_error=[Skip(), DeadLetter()]), Outlet[float])
+assert_type(
+    numbers.lookup({1: "one"}, key=lambda number: number % 2), Outlet[tuple[int, str | None]]
+)
+assert_type(numbers.lookup(halve, key="real", cache=9), Outlet[tuple[int, float]])
+assert_type(numbers.via(Named, timeout=1), Outlet[float])
+assert_type(builder.dead_letters, Outlet[Failure])
 numbers.map(lambda number: {"n": number}).to(CsvSink("a.csv"))
 
 with PipelineRunner().stream(numbers) as items:

@@ -11,3 +11,6 @@ numbers.to(ListSink[str]())  # wrong
 numbers.map(lambda number: number.upper())  # wrong
 numbers.buffer(overflow="drop")  # wrong
 Channel[int](1).send_nowait("one")  # wrong
+numbers.for_each(print, executor="fibres")  # wrong
+numbers.for_each(print, concurency=2)  # wrong
+numbers.to(ListSink[int](), timeout=2)  # wrong
