@@ -360,3 +360,48 @@ def test_class_attributes_are_defaults_that_options_override():
     assert sink.items == [1, 0.5]
     with pytest.raises(ZeroDivisionError):
         PipelineRunner().run(collect([0], lambda o: o.via(Tolerant(), on_error=None))[0])
+
+
+def test_for_each_does_not_wait_behind_a_slow_call(kit, run):
+    gates, builder = Gates(kit, held=lambda item: item == 0), PipelineBuilder()
+    builder.add_source(range(200)).for_each(gates.function, concurrency=2)
+    with running(run, builder):
+        wait_until(lambda: len(gates.left) == 199)
+        gates.open(0)
+
+
+def test_an_error_of_an_item_that_is_no_longer_needed_does_not_fail_the_run(run):
+    class Pages(TransformNode):
+        concurrency = 4
+
+        def transform(self, page, context):
+            if page >= 2:
+                context.cancellation.wait()
+                raise Boom
+            return page
+
+    builder, sink = collect(itertools.count(), lambda o: o.via(Pages).take(2))
+    run(builder)
+    assert sink.items == [0, 1]
+
+
+def test_a_failed_copy_names_its_item_and_nothing_follows_it(kit, run):
+    builder, sinks = PipelineBuilder(copy=fail_on(2)), [ListSink(), ListSink()]
+    step = builder.add_source(range(99)).map(kit.function(unchanged), concurrency=8)
+    for sink in sinks:
+        step.to(sink)
+    with pytest.raises(Boom, match=r"at item 3$"):
+        run(builder)
+    assert all(sink.items == [0, 1][: len(sink.items)] for sink in sinks)
+
+
+def test_an_outage_leaves_a_readable_number_of_notes():
+    everyone = threading.Barrier(40)
+
+    def fail(item):
+        everyone.wait(DEADLINE)
+        raise Boom(item)
+
+    with pytest.raises(Boom) as caught:
+        PipelineRunner().run(collect(range(40), lambda o: o.map(fail, concurrency=40))[0])
+    assert (len(caught.value.__notes__), caught.value.__notes__[-1]) == (13, "more errors followed")

@@ -26,7 +26,19 @@ from npipeline import (
 )
 from npipeline.connectors.csv import CsvSink, CsvSource
 from npipeline.runtime.calls import recovery
-from support import Boom, Gates, fail_on, notes, running, wait_until, wait_until_still
+from support import (
+    SYNC,
+    Boom,
+    Gates,
+    Kit,
+    Runner,
+    Sink,
+    fail_on,
+    notes,
+    running,
+    wait_until,
+    wait_until_still,
+)
 
 
 def refuse(item):
@@ -317,3 +329,48 @@ def test_a_csv_sink_hands_bad_records_over_and_writes_on(tmp_path):
     builder.add_source(records).to(CsvSink(tmp_path / "out.csv"), "out", on_error=Skip())
     assert PipelineRunner().run(builder).nodes["out"].skipped == 2
     assert (tmp_path / "out.csv").read_text() == "a\n1\n4\n"
+
+
+def test_a_deadlock_inside_their_branch_fails_the_run(run):
+    builder = PipelineBuilder()
+    builder.add_source(range(20_000)).for_each(refuse, on_error=DeadLetter())
+    routes = builder.dead_letters.route(first=lambda failure: failure.item == 0)
+    routes["first"].concat(routes.otherwise).discard()
+    with pytest.raises(DeadlockError):
+        run(builder)
+
+
+def test_a_branch_that_only_rejoins_does_not_hold_up_a_failure(kit, run):
+    builder, tapped = PipelineBuilder(), kit.sink()
+    passed = builder.add_source(range(9)).map(refuse_odd, on_error=DeadLetter(limit=3))
+    passed.merge(builder.dead_letters.tap(tapped).map(kit.function(id), rate=1e-4)).discard()
+    with pytest.raises(Boom):
+        run(builder)
+    assert tapped.published == 0
+
+
+def test_calls_that_fail_after_the_run_has_keep_their_positions():
+    def call(item):
+        if item == 3:
+            wait_until(lambda: len(entered) == 3 and sink.setups)
+            raise KeyError
+        entered.append(item)
+        wait_until(lambda: sink.disposals)
+        raise Boom
+
+    builder, letters, entered, sink = PipelineBuilder(), ListSink(), [], Sink()
+    builder.add_source(range(4)).map(call, concurrency=4, on_error=DeadLetter(Boom)).to(sink)
+    builder.dead_letters.to(letters)
+    with pytest.raises(KeyError):
+        PipelineRunner().run(builder)
+    assert sorted((each.item, each.position) for each in letters.items) == [(0, 1), (1, 2), (2, 3)]
+
+
+def test_a_failed_run_says_that_it_waits_for_their_sink(caplog):
+    gates, builder = Gates(Kit(SYNC)), PipelineBuilder()
+    builder.add_source(range(2)).for_each(refuse, on_error=DeadLetter(limit=1))
+    builder.dead_letters.map(lambda failure: failure.item).for_each(gates.function, name="slow")
+    with running(Runner("blocking"), builder) as future:
+        wait_until(lambda: "failed with Boom(1), and waits for its dead letters" in caplog.text)
+        gates.open(0)
+    assert (type(future.exception()), gates.left) == (Boom, [0])

@@ -105,7 +105,7 @@ def test_the_first_match_in_a_list_decides(step):
     for error, expected in [(KeyError, (1, 0, 0, 1, 0)), (Boom, (1, 1, 1, 0, 0))]:
         builder, _ = collect([0], step(Flaky({0: 1}, error), handlers))
         assert counts(PipelineRunner().run(builder)) == expected
-    with pytest.raises(Boom, match="gave up after 2"):
+    with pytest.raises(Boom, match=r"gave up after 2.*use Retry\(then="):
         PipelineRunner().run(collect([0], step(Flaky({0: 2}), handlers))[0])
 
 
@@ -353,3 +353,14 @@ def test_a_source_that_only_rejects_can_be_cancelled(run):
     builder.add_source(Hopeless, on_error=Skip()).discard()
     with pytest.raises(PipelineCancelled):
         run(builder)
+
+
+def test_a_limit_works_with_a_predicate_that_has_no_hash(step):
+    class Always:
+        __hash__ = None
+
+        def __call__(self, error):
+            return True
+
+    builder, _ = collect([0, 0], step(fail_on(0), Skip(Always(), limit=2)))
+    assert counts(PipelineRunner().run(builder)) == (2, 0, 0, 2, 0)

@@ -211,3 +211,9 @@ def test_build_passes_a_key_that_an_item_might_have():
     for item_type in (Open, Derived, dict):
         (outlet := source_of(item_type).lookup({}, key="country")).discard()
         assert "lookup" in outlet.builder.build().explain()
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_key_needs_no_hash_without_a_cache(kit, concurrency):
+    found = looked_up([([1],)], kit.function(len), key=0, concurrency=concurrency)
+    assert found == [(([1],), 1)]

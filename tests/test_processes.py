@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -216,6 +217,7 @@ def test_exceptions_that_pickle_gets_wrong_arrive_whole():
         lambda: urllib.error.HTTPError("/", 503, "busy", None, None),
         lambda: FileNotFoundError(2, "gone", "a.txt"),
         lambda: StopIteration(5),
+        lambda: ExceptionGroup("both", [ApiError(500, "down"), Prefixed("cell")]),
     ]
 
     def fail(index):
@@ -228,6 +230,9 @@ def test_exceptions_that_pickle_gets_wrong_arrive_whole():
     errors, expected = [each.error for each in letters.items], [make() for make in makers]
     assert [(type(each), str(each)) for each in errors] == [(type(e), str(e)) for e in expected]
     assert (errors[0].status, errors[2].code, errors[3].errno) == (429, 503, 2)
+    assert [str(each) for each in errors[-1].exceptions] == ["500: down", "bad cell"]
+    with pytest.raises(AttributeError, match="could not be pickled"):
+        errors[0].connection.locked()
     expected[2].close()
 
 
@@ -265,15 +270,16 @@ def test_a_value_that_cannot_be_unpickled_is_a_clear_error(direction):
     [(f"os.kill(os.getpid(), {signal.SIGKILL})", "by signal 9"), ("os._exit(0)", "with code 0")],
 )
 @pytest.mark.parametrize("options", [{}, {"timeout": 60}])
-def test_a_killed_worker_fails_the_run_whatever_the_handler(die, message, options):
+def test_a_killed_worker_fails_the_run_whatever_the_handler(die, message, options, tmp_path):
     def work(item):
         if item == 300:
             # What it forked must not hide its death, nor outlive it.
-            os.fork() or time.sleep(60)
+            (tmp_path / "pid").write_text(str(os.fork() or time.sleep(60)))
             exec(die, {"os": os})
 
     with pytest.raises(WorkerError, match=f"a worker process ended {message}"):
         outputs(range(999), lambda o: o.map(work, on_error=Retry(3, then=Skip()), **TWO, **options))
+    wait_until(lambda: not is_running((tmp_path / "pid").read_text()))
 
 
 def test_retries_and_skips_in_the_middle_of_chunks_keep_order_and_counts():
@@ -390,7 +396,7 @@ def test_a_timeout_kills_the_process_and_its_children_and_may_be_retried(tmp_pat
 def test_cancelling_interrupts_a_worker_or_else_kills_it(tmp_path, is_deaf, caplog):
     def work(item, context):
         if is_deaf:
-            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+            signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         (tmp_path / f"call {os.getpid()}").touch()
         time.sleep(60)
 
@@ -429,3 +435,141 @@ def test_unordered_results_of_records_all_arrive():
 
     points = list(map(Point, range(4000)))
     assert sorted(outputs(points, lambda o: o.map(lambda p: p, ordered=False, **TWO))) == points
+
+
+def test_a_failed_setup_after_a_timeout_fails_the_run(tmp_path):
+    class Exclusive(TransformNode):
+        def setup(self, context):
+            (tmp_path / "lock").touch(exist_ok=False)
+
+        def transform(self, item, context):
+            (tmp_path / "called").touch()
+            time.sleep(60)
+
+    clock = ManualClock()
+    builder, _ = collect("ab", lambda o: o.via(Exclusive, timeout=5, on_error=Skip(), **ONE))
+    with running(run, builder, clock=clock) as future:
+        wait_until(lambda: (tmp_path / "called").exists() and clock.alarms)
+        clock.advance(5)
+    assert isinstance(future.exception(), FileExistsError)
+
+
+def test_the_imports_for_an_item_are_not_part_of_its_time(tmp_path):
+    def arrive():
+        while not (tmp_path / "go").exists():
+            (tmp_path / "importing").touch()
+            time.sleep(0.005)
+
+    class Heavy:
+        def __reduce__(self):
+            return arrive, ()
+
+    clock, (builder, sink) = (
+        ManualClock(),
+        collect([Heavy()], lambda o: o.map(str, timeout=5, **ONE)),
+    )
+    with running(run, builder, clock=clock):
+        wait_until((tmp_path / "importing").exists)
+        clock.advance(100)
+        (tmp_path / "go").touch()
+    assert sink.items == ["None"]
+
+
+def test_a_node_may_reject_and_log_in_any_hook(caplog):
+    class Chatty(TransformNode):
+        def setup(self, context):
+            self.context = context
+            self.transform("setup", context)
+
+        def transform(self, item, context):
+            context.logger.debug("unheard")
+            context.logger.info("in %s", item, extra={"lock": threading.Lock()})
+            context.reject(item, ValueError())
+
+        def dispose(self):
+            self.transform("dispose", self.context)
+
+    letters = ListSink()
+    builder, _ = collect(["call"], lambda o: o.via(Chatty, on_error=DeadLetter(), **ONE))
+    builder.dead_letters.to(letters)
+    with caplog.at_level("INFO", "npipeline.Chatty"):
+        run(builder)
+    assert [each.item for each in letters.items] == ["setup", "call", "dispose"]
+    assert caplog.messages == ["in setup", "in call", "in dispose"]
+
+
+def test_a_result_is_sent_as_it_was_when_it_was_given():
+    buffer = []
+
+    def reuse(number):
+        buffer[:] = [number]
+        return {"values": buffer}
+
+    expected = [{"values": [number]} for number in range(500)]
+    assert outputs(range(500), lambda o: o.map(reuse, **ONE)) == expected
+    assert outputs([500], lambda o: o.flat_map(lambda n: map(reuse, range(n)), **ONE)) == expected
+    assert outputs([3], lambda o: o.map(bytearray, **ONE)) == [bytearray(3)]
+
+
+def test_workers_do_not_repeat_each_others_random_numbers():
+    draw, state = random.random, random.getstate()
+    first, second = (outputs([0], lambda o: o.map(lambda _: draw(), **ONE)) for _ in range(2))
+    assert first != second
+    assert random.getstate() == state
+
+
+def test_a_scripts_slots_enums_and_caches_work_in_a_worker():
+    script = """
+        import dataclasses, enum, functools
+
+        class Planet(enum.Enum):
+            EARTH = (3, "blue")
+            TERRA = (3, "blue")
+            def __init__(self, rank, colour):
+                self.colour = colour
+
+        class Mode(enum.Flag):
+            NONE, READ, WRITE, BOTH = 0, 1, 2, 3
+
+        @dataclasses.dataclass(slots=True)
+        class Row:
+            planet: Planet
+            mode: Mode
+            text: str
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        class Describe(TransformNode):
+            @functools.cached_property
+            def large(self):
+                return fibonacci(80)
+            def transform(self, row, context):
+                return Row(Planet["TERRA"], Mode.BOTH, f"{row.planet.colour} {self.large}")
+
+        rows = b.add_source([Row(Planet.EARTH, Mode.NONE, "")]).via(Describe, executor="processes")
+        rows.for_each(lambda r: print(r.planet is Planet.EARTH, r.mode is Mode.BOTH, r.text))
+        PipelineRunner().run(b)
+    """
+    assert finish_script(start_script(script)) == ("True True blue 23416728348467685\n", "")
+
+
+def test_an_early_stop_lets_a_call_end(tmp_path):
+    def work(item, context):
+        if item:
+            (tmp_path / "begun").touch()
+            context.cancellation.wait()
+            time.sleep(0.05)
+            (tmp_path / "ended").touch()
+        while not (tmp_path / "begun").exists():
+            time.sleep(0.005)
+
+    assert outputs(range(2), lambda o: o.via(make_node(tmp_path, work)).take(1)) == [None]
+    assert (tmp_path / "ended").exists()
+    assert len(hooks(tmp_path, "dispose")) == 2
+
+
+def test_a_crash_in_a_chunk_does_not_simply_blame_its_first_item():
+    with pytest.raises(WorkerError, match="may be a later one, in a chunk of"):
+        outputs(range(9999), lambda o: o.map(lambda n: n == 7000 and os._exit(3), **ONE))

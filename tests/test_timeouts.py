@@ -6,7 +6,16 @@ import threading
 
 import anyio
 import pytest
-from npipeline import DeadLetter, ListSink, PipelineRunner, Retry, Skip, WorkerError
+from npipeline import (
+    DeadLetter,
+    ListSink,
+    PipelineBuilder,
+    PipelineRunner,
+    Retry,
+    Skip,
+    TransformNode,
+    WorkerError,
+)
 from npipeline.runtime.calls.timeouts import MOST_ABANDONED
 from npipeline.testing import ManualClock
 from support import (
@@ -163,3 +172,34 @@ def test_a_generator_that_times_out_adds_nothing_later(kit, run, clock):
         gates.open("slow")
     wait_for_abandoned_threads()
     assert sink.items == ["slow", "next", "next"]
+
+
+def test_a_generator_that_never_suspends_times_out(run):
+    async def endless(item):
+        while True:
+            yield item
+
+    builder = PipelineBuilder()
+    builder.add_source([0]).flat_map(endless, timeout=0.02).discard()
+    with pytest.raises(TimeoutError):
+        run(builder)
+
+
+def test_an_abandoned_call_cannot_reject(run, clock):
+    gates, letters = Gates(Kit(SYNC)), ListSink()
+
+    class Late(TransformNode):
+        def transform(self, item, context):
+            gates.function(item)
+            if item == 0:
+                context.reject(item, KeyError())
+
+    builder, _ = collect([0, 1], lambda o: o.via(Late, timeout=5, on_error=DeadLetter()))
+    builder.dead_letters.to(letters)
+    with running(run, builder, clock=clock):
+        expire(clock, gates, 1)
+        wait_until(lambda: 1 in gates.entered)
+        gates.open(0)
+        wait_until(lambda: sum(each.name.endswith(" call") for each in threading.enumerate()) == 1)
+        gates.open(1)
+    assert [type(each.error) for each in letters.items] == [TimeoutError]

@@ -63,14 +63,21 @@ def stranded_letters(graph: Graph) -> Iterator[str]:
 
 
 def fed_by_letters_alone(graph: Graph) -> set[Vertex]:
-    """Give the vertices that go on when the rest of the run fails."""
+    """Give the vertices that go on when the rest of the run fails, on the way to such a sink."""
     letters = find_dead_letters(graph)
     if letters is None:
         return set()
-    found = {letters}
-    for vertex in graph.in_flow_order():
+    found, order = {letters}, graph.in_flow_order()
+    for vertex in order:
         if graph.inputs[vertex] and all(each.source in found for each in graph.inputs[vertex]):
             found.add(vertex)
+    for vertex in reversed(order):
+        outputs = [each for each in graph.outputs[vertex] if not each.is_side]
+        if outputs and not any(each.target in found for each in outputs):
+            found.discard(vertex)
+    # A tap's sink must not wait for a tap that has been halted.
+    taps = (each for each in graph.connections if each.is_side and each.port != LETTER_PORT)
+    found -= {each.target for each in taps if each.source not in found}
     return found
 
 

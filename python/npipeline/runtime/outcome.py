@@ -6,6 +6,9 @@ from contextlib import suppress
 from npipeline.model.context import get_logger
 from npipeline.model.errors import PipelineCancelled
 
+# An outage fails every call that is under way.
+_MOST_NOTES = 12
+
 
 class Outcome:
     """The errors of one run. Any thread may report one."""
@@ -52,7 +55,11 @@ class Outcome:
             import traceback
 
             summary = " ".join("".join(traceback.format_exception_only(error)).splitlines())
-            add_note(self.failure, f"also failed: {summary}")
+            is_one_too_many = len(getattr(self.failure, "__notes__", ())) >= _MOST_NOTES
+            add_note(
+                self.failure,
+                "more errors followed" if is_one_too_many else f"also failed: {summary}",
+            )
         else:
             # Nobody sees the notes of a cancellation, an exit, or what was already raised.
             get_logger().error("an error came while the run was stopping", exc_info=error)

@@ -168,6 +168,9 @@ class Run:
         for stage in stages:
             stage.state.halt()
         self.decided.set()
+        for stage in self._planned:
+            if stage.is_spared:
+                self.supervisor.expect_progress(stage)
         for stage in stages:
             stopping.wake(stage)
             if stage.source:
@@ -184,7 +187,7 @@ class Run:
         """Say whether dead letters can reach their sinks while the event loop is held."""
         readers = [stage for stage in self._planned if stage.is_spared]
         ends_there = all(queue.receiver.is_spared for stage in readers for queue in stage.outputs)
-        return ends_there and not any(stage.is_task for stage in readers)
+        return bool(readers) and ends_there and not any(stage.is_task for stage in readers)
 
     def _cancel(self) -> None:
         with self._lock:

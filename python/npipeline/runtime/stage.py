@@ -43,6 +43,7 @@ class Stage(ABC):
         is_settled: Nothing is left for it to do but to publish.
         is_spared: Only dead letters feed it, so it goes on when the rest of the run fails.
         crew: The workers of its last node, if that has any.
+        timed_threads: The threads that are making its timed calls.
         owed: The nodes that have sent dead letters without waiting for room.
     """
 
@@ -59,6 +60,7 @@ class Stage(ABC):
         self.outputs: list[Queue] = []
         self.feeders: list[Stage] = []
         self.drivers: list[Driver] = []
+        self.timed_threads: set[threading.Thread] = set()
         self.owed: set[Recovery] = set()
         self.halted = Latch()
         self.finished = Latch()

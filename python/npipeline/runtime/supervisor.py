@@ -97,6 +97,11 @@ class Supervisor:
         if self._run.has_failed_for(stage) and stage.claim():
             self._run.finish(stage)  # Ctrl-C kept it from starting.
             return
+        if stage.is_spared and not stage.state.halted:
+            if not stage.outputs:
+                message = "the run has failed with %r, and waits for its dead letters to reach %r"
+                get_logger().warning(message, self._run.outcome.failure, stage.names[-1])
+            return
         if self._run.loop.is_callers and not isinstance(stage, ThreadStage):
             return  # A task on the caller's loop cannot outlive the run.
         if not all(feeder.finished.is_set for feeder in stage.feeders):
@@ -116,14 +121,14 @@ class Supervisor:
         if stage.finished.is_set:
             return
         thread = stage.thread if isinstance(stage, ThreadStage) else self._run.loop.thread
-        if stage.crew:
-            thread = stage.crew.busy_thread() or thread
-            stage.crew.kill()
+        workers = [*stage.timed_threads, *(stage.crew.threads() if stage.crew else ())]
+        thread = next((each for each in workers if each.is_alive()), thread)
         frame = sys._current_frames().get(thread.ident) if thread and thread.ident else None
         place = f" at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+        fate = "killed" if stage.crew and stage.crew.kill() else f"left running{place}"
         self._warnings.append(
             f"the stage of {', '.join(map(repr, stage.names))} did not stop in time, "
-            f"and was left running{place}. Code that waits should watch context.cancellation"
+            f"and was {fate}. Code that waits should watch context.cancellation"
         )
         self._left.append(stage)
         for queue in stage.outputs:

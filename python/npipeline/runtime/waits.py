@@ -46,7 +46,7 @@ class Waits:
         try:
             return wait, run.deadlock_watch.begin(wait)
         except DeadlockError as error:
-            run.fail(error, spares_letters=True)
+            run.fail(error, spares_letters=not stage.is_spared)
             return None, 0
 
     def end(self, wait: Wait | None, reason: Reason, began: float) -> None:

@@ -51,6 +51,7 @@ pub struct Window<T> {
     opened: VecDeque<Origin>,
     trailing: VecDeque<Trailing>,
     admitted: u64,
+    last_to_leave: u64,
     origin_in: Origin,
     origin_out: Origin,
 }
@@ -68,6 +69,7 @@ impl<T> Window<T> {
             opened: VecDeque::new(),
             trailing: VecDeque::new(),
             admitted: 0,
+            last_to_leave: 0,
             origin_in: 0,
             origin_out: 0,
         }
@@ -160,6 +162,11 @@ impl<T> Window<T> {
         self.slots[ticket].position
     }
 
+    /// The position of the item that the last output came from.
+    pub fn last_to_leave(&self) -> u64 {
+        self.last_to_leave
+    }
+
     pub fn has_emitted(&self, ticket: Ticket) -> bool {
         self.slots[ticket].has_emitted
     }
@@ -215,6 +222,7 @@ impl<T> Window<T> {
             }
             let is_finished = slot.item.is_none();
             if let Some(output) = slot.outputs.pop_front() {
+                self.last_to_leave = slot.position;
                 if slot.is_stalled && slot.outputs.len() <= BACKLOG / 2 {
                     slot.is_stalled = false;
                     self.resumed.push(ticket);

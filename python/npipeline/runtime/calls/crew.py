@@ -6,7 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from npipeline._core import Pool, Seat
-from npipeline.model.errors import PipelineError
+from npipeline.model.context import get_logger
+from npipeline.model.errors import PipelineCancelled, PipelineError
 from npipeline.model.waiting import Latch
 from npipeline.runtime.calls.executor import own_error
 from npipeline.runtime.calls.layers import Layers
@@ -57,11 +58,24 @@ class Crew:
         stage.protect_cleanup()
         self.dismiss()
         if not seats.ended:
-            for worker in self._workers:
-                worker.interrupt()
-            if not stage.is_task and not self._calling.zero.wait(GRACE / 2):
-                self.kill(calling_only=True)
+            self._stop_calls()
         await stage.pause(self._calling.zero)
+
+    def _stop_calls(self) -> None:
+        """Cancel tasks. Ask, interrupt and kill processes, all within the grace period."""
+        if self.stage.is_task:
+            for interrupter in filter(None, (each.interrupter for each in self._workers)):
+                interrupter.interrupt()
+            return
+        # A run that goes on to succeed should not leave a call's work half done.
+        for lets_call_end in [True, False] if self.stage.run.outcome.failure is None else [False]:
+            for worker in self._workers:
+                worker.executor.interrupt(lets_call_end)
+            if self._calling.zero.wait(GRACE * (0.6 if lets_call_end else 0.25)):
+                return
+        for worker in self._workers:
+            if worker.is_calling:
+                worker.executor.kill()
 
     def dismiss(self) -> None:
         """Give the workers no more items."""
@@ -75,22 +89,28 @@ class Crew:
         """Wait for the workers to clean up."""
         self.dismiss()
         await self.stage.pause(self._living.zero)
+        self._pool.release()
         for thread in self._threads.values():
             thread.join(GRACE)
 
-    def kill(self, calling_only: bool = False) -> None:
-        """End the workers that can be ended by force."""
-        for worker in self._workers:
-            if worker.is_calling or not calling_only:
-                worker.executor.kill()
+    def kill(self) -> bool:
+        """End the workers by force. Says whether that can be done."""
+        killed = [worker.executor.kill() for worker in self._workers]
+        return any(killed)
 
-    def busy_thread(self) -> threading.Thread | None:
-        """Give a thread that has yet to stop."""
-        return next((thread for thread in self._threads.values() if thread.is_alive()), None)
+    def threads(self) -> list[threading.Thread]:
+        """Give its workers' threads."""
+        return list(self._threads.values())
 
     def blame(self, error: BaseException, place: str | None) -> None:
         """Report a worker's error."""
         self.stage.blame(self._name, own_error(error), place)
+
+    def disregard(self, raised: Exception, position: int) -> None:
+        """Log an error that came after an early stop, from an item that nothing needs."""
+        if not isinstance(error := own_error(raised), PipelineCancelled):
+            message = "%r failed at item %d, which was no longer needed"
+            get_logger().info(message, self._name, position, exc_info=error)
 
     def worker_stopped_calling(self) -> None:
         """Note that a worker has only its own clean-up left."""

@@ -31,13 +31,16 @@ class Executor:
         return (self.run, True) if in_task else (lambda item: finish_now(self.run(item)), False)
 
     def open(self) -> None:
-        """Get ready, unless it is. It may block only where it is a thread's."""
+        """Get ready, once. Like the next two, it may block only where it is a thread's."""
+
+    def prepare(self, item: object) -> None:
+        """Do what must not count as part of an attempt at this item."""
 
     def close(self) -> None:
         """Release what it holds."""
 
-    def interrupt(self) -> None:
-        """From another thread, ask a call to end early, and make no more."""
+    def interrupt(self, lets_call_end: bool) -> None:
+        """From another thread, ask it to make no more calls, and perhaps to break off this one."""
 
     def kill(self) -> bool:
         """From another thread, end a call by force. Says whether it can."""
@@ -54,13 +57,17 @@ class Layer(Executor):
         """Open the inner one."""
         self._inner.open()
 
+    def prepare(self, item: object) -> None:
+        """Prepare the inner one."""
+        self._inner.prepare(item)
+
     def close(self) -> None:
         """Close the inner one."""
         self._inner.close()
 
-    def interrupt(self) -> None:
+    def interrupt(self, lets_call_end: bool) -> None:
         """Interrupt the inner one."""
-        self._inner.interrupt()
+        self._inner.interrupt(lets_call_end)
 
     def kill(self) -> bool:
         """Kill the inner one."""

@@ -90,7 +90,7 @@ class Gated(Layer):
 
     async def run(self, item: Any, output: Output | None = None) -> Any:
         """Wait, call, and report."""
-        self._inner.open()
+        self._inner.prepare(item)
         era = await self._gate.admit()
         try:
             result = await self._inner.run(item, output)

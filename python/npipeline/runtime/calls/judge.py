@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Hashable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ class Judge:
         self.letters = letters
         self.retries = self.skipped = self.dead_lettered = 0
         self._on_error = on_error
-        self._uses: Counter[Skip | DeadLetter] = Counter()
+        self._uses: Counter[object] = Counter()
         self._lock = threading.Lock()
 
     def decide(self, failure: Failure, why_no_retry: str | None) -> float | BaseException | None:
@@ -46,8 +47,10 @@ class Judge:
             while isinstance(handler, Retry):
                 if failure.attempts >= handler.attempts:
                     excuse = f"gave up after {failure.attempts} attempts"
-                elif why_no_retry:
-                    excuse = f"not retried: {why_no_retry}"
+                    if isinstance(self._on_error, tuple) and handler in self._on_error[:-1]:
+                        excuse += ". The rest of the list does not take over: use Retry(then=...)"
+                elif why_no_retry is not None:
+                    excuse = why_no_retry and f"not retried: {why_no_retry}"
                 else:
                     return handler.pause_after(failure, _jitter().random())
                 handler = first_match(handler.then, failure)
@@ -71,8 +74,9 @@ class Judge:
         with self._lock:
             if handler.limit is not None:
                 # Counted by equality, since a user's handler may make a new one each time.
-                self._uses[handler] += 1
-                if self._uses[handler] > handler.limit:
+                on = handler.on if isinstance(handler.on, Hashable) else id(handler.on)
+                self._uses[key := (type(handler), on, handler.limit)] += 1
+                if self._uses[key] > handler.limit:
                     return f"the limit of {type(handler).__name__}(limit={handler.limit}) is passed"
             if isinstance(handler, Skip):
                 self.skipped += 1

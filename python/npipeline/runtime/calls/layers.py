@@ -40,7 +40,7 @@ class Layers:
             executor = TimedTask(executor, policy.timeout, stage.run.clock)
         elif policy.timeout:
             name = self._member.vertex.name
-            executor = TimedThread(executor, policy.timeout, stage.run.clock, name, self._abandoned)
+            executor = TimedThread(executor, policy.timeout, stage, name, self._abandoned)
         if self._gate:
             executor = Gated(executor, self._gate)
         # A remote worker has the node, and so does all of a lookup, with a cache of its own.

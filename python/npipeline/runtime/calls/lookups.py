@@ -47,7 +47,7 @@ class Table:
 
         If that fails, the next in line makes its own, so an item fails only by its own attempt.
         """
-        if self._sleep is None:
+        if self._sleep is None or not _has_hash(key):
             return self._keep(key, await executor.run(key))
         mine = _Flight()
         while (flight := self._flights.setdefault(key, mine)) is not mine:
@@ -104,3 +104,11 @@ class Lookups(Layer):
             return (item, value) if combine is None else combine(item, value)
 
         return run, False
+
+
+def _has_hash(key: object) -> bool:
+    try:
+        hash(key)
+    except TypeError:
+        return False
+    return True

@@ -59,7 +59,7 @@ def _start_pool(stage: "Stage", member: Member, work: Work, recovery: Recovery) 
         stage.state,
         effect=work.effect,
         concurrency=policy.concurrency,
-        is_ordered=policy.ordered,
+        is_ordered=policy.ordered and work.effect != "for_each",
         is_task=stage.is_task,
         starts_all=policy.is_remote,
     )

@@ -1,5 +1,6 @@
 """Carries out a judge's decisions on a stage's thread or task: backoffs, and waits for room."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from npipeline.model.failure import Failure
 from npipeline.model.waiting import block
 from npipeline.runtime.calls.executor import Restricted, own_error
 from npipeline.runtime.calls.judge import Judge
+from npipeline.runtime.calls.timeouts import is_abandoned
 from npipeline.runtime.loop import finish_now
 
 if TYPE_CHECKING:
@@ -68,8 +70,12 @@ class Recovery:
         """Serve `context.reject`."""
         if isinstance(error, PipelineCancelled):
             raise error
+        if is_abandoned(threading.current_thread()):
+            raise PipelineCancelled("this call has timed out")
         failure = Failure(item, error, self._state.name, self._position_of_reject(), 1)
-        decision = self._judge.decide(failure, "the node itself rejected it")
+        # In a call, a reject that raises fails the call, and that can be retried.
+        why_no_retry = "" if self._operation.can_retry else "the node itself rejected it"
+        decision = self._judge.decide(failure, why_no_retry)
         if isinstance(decision, BaseException):
             raise decision
         stage = self._stage

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from npipeline._core import Signal
 from npipeline.model.clock import Clock
@@ -13,8 +14,18 @@ from npipeline.model.waiting import asyncio_task, loop_caller
 from npipeline.runtime.calls.executor import Executor, Layer, Output, Restricted
 from npipeline.runtime.loop import finish_now, make_thread
 
+if TYPE_CHECKING:
+    from npipeline.runtime.stage import Stage
+
 # A step may have this many timed-out threads still running, or two for each worker if that is more.
 MOST_ABANDONED = 32
+
+_abandoned_threads: WeakSet[threading.Thread] = WeakSet()
+
+
+def is_abandoned(thread: threading.Thread) -> bool:
+    """Say whether a thread's call has timed out, so that it no longer speaks for its node."""
+    return thread in _abandoned_threads
 
 
 class _Countdown:
@@ -61,7 +72,9 @@ class _Countdown:
     async def room(self) -> None:
         with self._lock:
             self._check()
-            left, self.until = (self.until or 0) - self._clock.now(), None
+            left = (self.until or 0) - self._clock.now()
+            # If its time is up, this wait is where it gets cancelled.
+            self.until = None if left > 0 else self.until
         self._on_change()
         await self._output.room()
         self.until = self._clock.now() + left
@@ -180,37 +193,36 @@ class TimedThread(_Timed):
     """Hands the call to another thread. In time it kills the call's process, or else leaves it."""
 
     def __init__(
-        self, inner: Executor, seconds: float, clock: Clock, name: str, abandoned: Abandoned
+        self, inner: Executor, seconds: float, stage: "Stage", name: str, abandoned: Abandoned
     ) -> None:
-        super().__init__(inner, seconds, clock)
+        super().__init__(inner, seconds, stage.run.clock)
+        self._at_work = stage.timed_threads
         self._name = name
         self._abandoned = abandoned
         self._thread: threading.Thread | None = None
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
-        self._is_busy = False
 
     async def run(self, item: Any, output: Output | None = None) -> Any:
         """Block until the call is over or its time is up."""
-        self._inner.open()
+        self._inner.prepare(item)
         if self._thread is None:
             self._thread = make_thread(f"{self._name} call", partial(_serve, self._jobs))
             self._thread.start()
         signal, thread = Signal(), self._thread
         countdown = _Countdown(self._clock, self._seconds, output, signal.notify)
         job = _Job(self._inner.run(item, countdown.as_output()), signal)
-        self._is_busy = True
+        self._at_work.add(thread)
         self._jobs.put(job)
         while not job.is_done and not countdown.expire_if_due():
             await self._clock.sleep(signal, countdown.until, in_task=False)
             signal.clear()
+        self._at_work.discard(thread)
         if not countdown.has_expired:
-            self._is_busy = False
             return job.result()
         if self._inner.kill():
-            self._is_busy = False
-            self._let_thread_go()
-            self._inner.close()
+            self.close()
             raise self._timed_out()
+        _abandoned_threads.add(thread)
         self._let_thread_go()
         self._abandoned.add(thread)
         raise Restricted(self._timed_out(), "the call cannot be stopped, and may yet take effect")
@@ -224,7 +236,8 @@ class TimedThread(_Timed):
         thread, self._thread = self._thread, None
         self._jobs.put(None)
         self._jobs = SimpleQueue()
-        if thread and thread.is_alive() and not self._is_busy:
+        # It is still at work only if Ctrl-C has ended the wait for it.
+        if thread and thread.is_alive() and not (thread in self._at_work or is_abandoned(thread)):
             thread.join()
 
 

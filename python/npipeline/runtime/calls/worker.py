@@ -56,12 +56,6 @@ class Worker:
             except BaseException as error:
                 crew.blame(error, "in dispose()")
 
-    def interrupt(self) -> None:
-        """Break into its call, if that can be done."""
-        self.executor.interrupt()
-        if self.interrupter:
-            self.interrupter.interrupt()
-
     async def room(self) -> None:
         """Wait until its item may have more outputs."""
         try:
@@ -124,6 +118,10 @@ class Worker:
         crew, seat, attempts = self._crew, self._seat, 0
         position = seat.position
         while errors:
+            if crew.stage.state.halted and not crew.stage.run.has_failed_for(crew.stage):
+                crew.disregard(errors.pop(), position)
+                seat.skip()
+                return
             attempts += 1
             verdict = await crew.recovery.after_failure(
                 item, errors.pop(), position, attempts, seat.has_emitted

@@ -16,9 +16,11 @@ from npipeline._core import die_with_parent
 from npipeline.graph.operations.work import Work
 from npipeline.model.cancellation import CancellationToken, NodeToken
 from npipeline.model.errors import PipelineCancelled
+from npipeline.model.waiting import Latch
 from npipeline.runtime.calls.executor import Executor
 from npipeline.runtime.calls.local import Local, check_plain
 from npipeline.runtime.calls.lookups import Lookups, Table
+from npipeline.runtime.calls.processes import logs
 from npipeline.runtime.calls.processes.errors import Packed
 from npipeline.runtime.calls.processes.outbox import Outbox
 from npipeline.runtime.calls.processes.wire import Codec, unpicklable
@@ -35,7 +37,6 @@ def main(descriptor: int) -> None:
     die_with_parent()
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    del sys.argv[1:]
     # The run learns of this process's death by the pipe's closing, so no other may hold it.
     os.set_inheritable(descriptor, False)
     pipe = Connection(descriptor)
@@ -60,50 +61,59 @@ class _Child:
         self._loop = Loop(lambda interrupt: None, is_callers=False)
         self._node: Any = None
         self._calls = 0
-        self._may_interrupt = self._was_told_to_stop = False
+        self._enough = 0.0
+        self._may_interrupt = self._is_interrupted = self._was_told_to_stop = False
         self._asking = threading.Lock()
 
     def serve(self) -> None:
-        signal.signal(signal.SIGUSR1, self._on_interrupt)
-        handle: Callable[[Any], None] = self._set_up
+        signal.signal(signal.SIGUSR1, self._on_signal)
+        signal.signal(signal.SIGUSR2, self._on_signal)
         while not self._was_told_to_stop:
-            data = self._pipe.recv_bytes()
-            began, self._calls, packed = time.perf_counter(), 0, None
-            try:
-                if (request := self._unpickled(data)) is None:
-                    break
-                self._interruptibly(partial(handle, request))
-            except BaseException as error:
-                is_echo = isinstance(error, _Interrupted)
-                packed = Packed.of(PipelineCancelled() if is_echo else error, self._codec)
-            _flush_prints()
-            cost = self._calls, time.perf_counter() - began
-            self._outbox.send("failed" if packed else "done", (*cost, packed))
-            handle = self._run_chunk
-        self._dispose()
+            self._reply_to(partial(self._obey, self._pipe.recv_bytes()))
+        self._was_told_to_stop = False
+        self._outbox.send("stopping")
+        self._reply_to(self._dispose)
 
-    def _unpickled(self, data: bytes) -> Any:
+    def _reply_to(self, act: Callable[[], None]) -> None:
+        began, self._calls, packed = time.perf_counter(), 0, None
         try:
-            return self._codec.loads(data)
+            act()
+        except BaseException as error:
+            is_echo = isinstance(error, _Interrupted)
+            packed = Packed.of(PipelineCancelled() if is_echo else error, self._codec)
+        _flush_prints()
+        self._outbox.send("done", (self._calls, time.perf_counter() - began, packed))
+
+    def _obey(self, data: bytes) -> None:
+        try:
+            kind, detail = self._codec.loads(data)
         except Exception as problem:
             raise unpicklable("what a worker was sent", problem, "unpickled") from problem
+        if kind == "set up":
+            self._set_up(*detail)
+        elif kind == "run":
+            self._interruptibly(partial(self._run_chunk, detail))
+        elif kind == "stop":
+            self._was_told_to_stop = True
 
-    def _set_up(self, request: tuple[Work, Any]) -> None:
-        work, context = self._work, _ = request
+    def _set_up(self, work: Work, context: Any, argv: list[str], levels: dict[str, int]) -> None:
+        self._work, sys.argv[:] = work, argv
+        logs.forward(levels, partial(self._tell, "log"))
         self._executor = Local(work, context, in_task=False)
         if work.keyed:
             self._executor = Lookups(self._executor, work.keyed, Table(work.keyed.cache, None))
         if work.node is not None:
             context.cancellation, context._on_reject = self._token, self._reject
-            self._settle(work.node.setup(context))
+            self._settle(work.node.setup(context), self._token._cancelled)
             self._node = work.node
 
     def _run_chunk(self, items: list[Any]) -> None:
         """Stop early if the items turn out slow, so that other workers can have the rest."""
-        outbox, effect, clock = self._outbox, self._work.effect, time.perf_counter
+        put, effect, clock = self._outbox.put, self._work.effect, time.perf_counter
         call, _ = self._executor.as_function(in_task=False)
-        enough = clock() + 2 * CHUNK_TIME
-        outbox.expect_results()
+        self._enough = clock() + 2 * CHUNK_TIME
+        self._check_token()
+        self._outbox.expect_results()
         for item in items:
             self._calls += 1
             result: Any = Mark.END_OF_ITEM
@@ -113,39 +123,42 @@ class _Child:
                 check_plain(result := call(item))
                 if effect != "map":
                     result = effect == "filter" and bool(result)
-            outbox.results.append(result)
-            if clock() > enough:
+            put(result)
+            if clock() > self._enough:
                 return
 
     def _dispose(self) -> None:
-        packed = None
         try:
             if self._node is not None:
-                self._settle(self._node.dispose())
-        except BaseException as error:
-            packed = Packed.of(error, self._codec)
-        self._loop.close()
-        self._loop.join()
-        _flush_prints()
-        self._outbox.send("closed", packed)
+                self._settle(self._node.dispose(), None)
+        finally:
+            self._loop.close()
+            self._loop.join()
 
-    def _settle(self, result: object) -> None:
+    def _settle(self, result: object, cancel: Latch | None) -> None:
         if inspect.iscoroutine(result):
-            self._loop.call(result)
+            self._loop.call(result, cancel)
 
-    # Being interrupted.
+    # Being stopped. The first signal lets a call end, and the second does not.
 
-    def _on_interrupt(self, *_: object) -> None:
+    def _on_signal(self, number: int, _frame: object) -> None:
         self._token.fire()
-        if self._may_interrupt:
+        self._enough = 0
+        self._is_interrupted |= number == signal.SIGUSR2
+        self._interrupt_if_due()
+
+    def _interrupt_if_due(self) -> None:
+        if self._is_interrupted and self._may_interrupt:
             self._may_interrupt = False
+            raise _Interrupted
+
+    def _check_token(self) -> None:
+        if self._token.cancelled:
             raise _Interrupted
 
     def _interruptibly(self, act: Callable[[], None]) -> None:
         try:
             self._may_interrupt = True
-            if self._token.cancelled:
-                raise _Interrupted
             act()
         finally:
             self._may_interrupt = False
@@ -157,26 +170,29 @@ class _Child:
             yield
             return
         self._may_interrupt = False
-        yield
-        self._interruptibly(lambda: None)
-        self._may_interrupt = True
+        try:
+            yield
+        finally:
+            self._may_interrupt = True
+        self._interrupt_if_due()
 
     # What user code reaches.
 
     async def room(self) -> None:
         self._tell(None)
+        self._check_token()
 
-    def _tell(self, kind: str | None) -> None:
+    def _tell(self, kind: str | None, detail: object = None) -> None:
         with self._undisturbed():
-            self._outbox.send(kind)
+            self._outbox.send(kind, detail)
 
     def _reject(self, item: object, error: Exception) -> None:
-        if self._was_told_to_stop:
-            raise error
+        is_handled = False
         with self._asking, self._undisturbed():
-            self._outbox.send("reject", (item, Packed.of(error, self._codec)))
-            is_handled = self._codec.loads(self._pipe.recv_bytes())
-            self._was_told_to_stop = is_handled is None
+            if not self._was_told_to_stop:
+                self._outbox.send("reject", (item, Packed.of(error, self._codec)))
+                kind, is_handled = self._codec.loads(self._pipe.recv_bytes())
+                self._was_told_to_stop = kind == "stop"
         if not is_handled:
             raise PipelineCancelled if self._was_told_to_stop else error
 

@@ -3,7 +3,7 @@
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from npipeline.model.errors import PipelineError
 from npipeline.runtime.calls.executor import Restricted, own_error
@@ -12,6 +12,16 @@ from npipeline.runtime.calls.processes.wire import Codec
 
 class WorkerTraceback(Exception):
     """The cause of an exception from a worker process. Its text is the traceback there."""
+
+
+class LeftBehind(str):
+    """The `repr` of an exception's attribute that could not be pickled."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"{self} could not be pickled, so only its repr came from the worker process. Read "
+            f"its {name!r} there, and put that in the exception"
+        )
 
 
 @dataclass(frozen=True)
@@ -48,17 +58,23 @@ def _portable(error: BaseException, codec: Codec) -> object:
             return True
         return False
 
-    # pickle calls the class with `args`, which goes wrong for most that have their own `__init__`.
-    with suppress(Exception):
-        copy = round_trip(error)
-        if type(copy) is type(error) and str(copy) == str(error):
-            return error
-    arguments = tuple(each if survives(each) else repr(each) for each in error.args)
     fields = dict(vars(error))
+    arguments = tuple(each if survives(each) else repr(each) for each in error.args)
+    if isinstance(error, BaseExceptionGroup):
+        arguments = error.message, [_portable(each, codec) for each in error.exceptions]
+    else:
+        # pickle calls the class with `args`, which goes wrong for most with their own `__init__`.
+        with suppress(Exception):
+            copy = round_trip(error)
+            if type(copy) is type(error) and str(copy) == str(error):
+                return error
     if isinstance(error, OSError):
         names = ("errno", "strerror", "filename")
         fields |= {name: getattr(error, name) for name in names if getattr(error, name) is not None}
-    kept = {name: value if survives(value) else repr(value) for name, value in fields.items()}
+    kept = {
+        name: value if survives(value) else LeftBehind(repr(value))
+        for name, value in fields.items()
+    }
     parts = _Parts(type(error), arguments, kept)
     return parts if survives(parts) else PipelineError(f"{type(error).__name__}: {error}")
 
@@ -76,7 +92,8 @@ class _Parts:
 def _rebuild(
     cls: type[BaseException], arguments: tuple[Any, ...], fields: dict[str, Any]
 ) -> BaseException:
-    error = cls.__new__(cls, *arguments)
+    maker = BaseExceptionGroup if issubclass(cls, BaseExceptionGroup) else cls
+    error: BaseException = maker.__new__(cls, *arguments)
     for name, value in {"args": arguments, **fields}.items():
         object.__setattr__(error, name, value)
     return error

@@ -1,29 +1,30 @@
 """A worker process's results, on their way to the run."""
 
+import pickle
 import threading
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from types import NoneType
 from typing import Any
 
-from npipeline.runtime.calls.processes.errors import Packed
-from npipeline.runtime.calls.processes.wire import Codec, unpicklable
-from npipeline.runtime.calls.remote import CHUNK_TIME
+from npipeline.runtime.calls.processes.wire import Codec, unpicklable, unpicklable_value
+from npipeline.runtime.calls.remote import CHUNK_TIME, Mark
 
 # A generator's elements are sent when there are this many. A full pipe then holds it back.
 _MOST_ELEMENTS = 64
+
+_UNCHANGING = frozenset({int, float, bool, str, bytes, NoneType, Mark})
 
 
 class Outbox:
     """Gathers results to send together. A thread sends those that a slow call would hold up.
 
-    Attributes:
-        is_broken: Something could not be pickled. The run has been told, and gets no more results.
+    A result that could change is pickled at once, to a `bytearray`: a node may reuse its buffer.
     """
 
     def __init__(self, pipe: Connection, codec: Codec) -> None:
-        self.results: list[Any] = []
-        self.is_broken = False
+        self._results: list[Any] = []
         self._pipe = pipe
         self._codec = codec
         self._lock = threading.RLock()
@@ -34,27 +35,34 @@ class Outbox:
         """Note that a chunk has begun."""
         self._is_filling.set()
 
-    def send(self, kind: str | None = None, detail: object = None) -> None:
-        """Send the results so far, and then some news."""
-        with self._lock:
-            if kind in ("done", "failed"):
-                self._is_filling.clear()
-            results = self.results[:]
-            del self.results[: len(results)]
-            if self.is_broken:
-                results = []
-            if results or (kind and not self.is_broken) or kind == "closed":
-                self._pipe.send_bytes(self._pickled(results, kind, detail))
+    def put(self, result: object, /) -> bool:
+        """Add a result. After `False`, a generator should have them sent."""
+        if type(result) not in _UNCHANGING:
+            try:
+                result = self._codec.dumps(result)
+            except Exception as problem:
+                raise unpicklable_value("result", result, problem) from problem
+        self._results.append(result)
+        return len(self._results) < _MOST_ELEMENTS
 
-    def _pickled(self, results: list[Any], kind: str | None, detail: object) -> memoryview:
-        try:
-            return self._codec.dumps((results, kind, detail))
-        except Exception as problem:
-            self.is_broken = True
-            culprit = self._codec.first_unpicklable(results, "result")
-            count, error = culprit or (0, unpicklable("a rejected item", problem))
-            failure = 0, 0, Packed.of(error, self._codec)
-            return self._codec.dumps((results[:count], "failed", failure))
+    def put_many(self, results: Sequence[object], /) -> None:
+        """Add results."""
+        for result in results:
+            self.put(result)
+
+    def send(self, kind: str | None = None, detail: object = None) -> None:
+        """Send the results so far, and then any news."""
+        with self._lock:
+            try:
+                news = self._codec.dumps(detail)
+            except Exception as problem:
+                raise unpicklable(f"what was given to {kind}()", problem) from problem
+            if kind == "done":
+                self._is_filling.clear()
+            results = self._results[:]
+            del self._results[: len(results)]
+            if results or kind:
+                self._pipe.send_bytes(pickle.dumps((results, kind, news), pickle.HIGHEST_PROTOCOL))
 
     def _send_late_results(self) -> None:
         while self._is_filling.wait():
@@ -63,12 +71,3 @@ class Outbox:
                 self.send()
             except OSError:
                 return  # The run has gone.
-
-    def put(self, element: object, /) -> bool:
-        """Add an element, as an `Output`."""
-        self.results.append(element)
-        return len(self.results) < _MOST_ELEMENTS
-
-    def put_many(self, elements: Sequence[object], /) -> None:
-        """Add elements, as an `Output`."""
-        self.results.extend(elements)

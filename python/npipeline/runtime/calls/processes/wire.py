@@ -1,49 +1,57 @@
 """Pickles what passes between a run and one worker process."""
 
 import io
-import marshal
+import itertools
 import os
 import pickle
-from types import CodeType, FunctionType
+import sys
+from types import FunctionType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import cloudpickle
 
 from npipeline.model.errors import WorkerError, abbreviate
+from npipeline.runtime.calls.processes.reducers import completed, extra_reducers
 
-Key = tuple[int, int]
+_classes_by_key: WeakValueDictionary[int, type] = WeakValueDictionary()
+# From a random start, so that the two ends never choose the same.
+_new_keys = itertools.count(int.from_bytes(os.urandom(7)))
 
 
 class Codec:
-    """One end's pickling.
+    """One end's pickling. What it dumps must be loaded by the other end, in the same order.
 
     A class from a script or notebook goes by value the first time, and after that by a key. Sent
     by value again, it would overwrite the methods of the class that the other end already has.
     """
 
     def __init__(self) -> None:
-        self._classes: dict[Key, type] = {}
-        self._keys: dict[int, Key] = {}
+        self._keys: dict[int, tuple[int, type]] = {}
+        self._spare: list[_Pickler] = []
 
-    def dumps(self, message: object) -> memoryview:
-        """Pickle a message, which must then be sent."""
-        file = io.BytesIO()
-        pickler = _Pickler(file, self._keys)
-        # `new` fills while the message is pickled.
-        pickler.dump((message, pickler.new))
-        self._learn(pickler.new)
-        return file.getbuffer()
-
-    def loads(self, data: bytes | memoryview) -> Any:
-        """Unpickle a message."""
-        message, new = _Unpickler(io.BytesIO(data), self._classes).load()
+    def dumps(self, value: object) -> bytearray:
+        """Pickle a value as it is now."""
+        # Each use has a pickler to itself, and one that failed is not used again.
+        try:
+            pickler = self._spare.pop()
+        except IndexError:
+            pickler = _Pickler(self._keys)
+        data, new = pickler.pickled(value)
+        self._spare.append(pickler)
         self._learn(new)
-        return message
+        return data
+
+    def loads(self, data: bytes | bytearray) -> Any:
+        """Unpickle a value."""
+        value, new = pickle.loads(data)
+        self._learn(new)
+        return value
 
     def scratch(self) -> "Codec":
         """Give a copy, for pickling what will not be sent."""
         copy = Codec()
-        copy._learn(self._classes.copy())
+        copy._keys.update(self._keys)
         return copy
 
     def problem_with(self, value: object) -> Exception | None:
@@ -54,64 +62,68 @@ class Codec:
             return error
         return None
 
-    def first_unpicklable(self, values: list[Any], what: str) -> tuple[int, WorkerError] | None:
-        """Find the value that keeps a list from being pickled."""
-        for index, value in enumerate(values):
-            if problem := self.problem_with(value):
-                return index, unpicklable(f"the {what} {abbreviate(value)}", problem)
-        return None
-
-    def _learn(self, classes: dict[Key, type]) -> None:
-        self._classes.update(classes)
-        self._keys.update({id(cls): key for key, cls in classes.items()})
+    def _learn(self, classes: dict[int, type]) -> None:
+        for key, cls in classes.items():
+            _classes_by_key[key] = cls
+            self._keys[id(cls)] = key, cls
 
 
 def unpicklable(what: str, problem: Exception, verb: str = "pickled") -> WorkerError:
     """Give the error for something that cannot pass between processes."""
+    hint = ". Move that definition to a module" if "'__main__'" in str(problem) else ""
     error = WorkerError(
         f"{what} cannot be {verb}, as executor='processes' needs: "
-        f"{type(problem).__name__}: {problem}"
+        f"{type(problem).__name__}: {problem}{hint}"
     )
     error.__cause__ = problem
     return error
 
 
-def _class_by_key(key: Key) -> type:
-    raise pickle.UnpicklingError("only a Codec knows its classes")
+def unpicklable_value(role: str, value: object, problem: Exception) -> WorkerError:
+    """Give that error for an item or a result."""
+    return unpicklable(f"the {role} {abbreviate(value)}", problem)
 
 
-def _reduce_code(code: CodeType) -> tuple[Any, ...]:
-    """cloudpickle would replace the file's name, which a traceback needs."""
-    return marshal.loads, (marshal.dumps(code),)
+def _class_by_key(key: int) -> type:
+    return _classes_by_key[key]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, keys: dict[int, Key]) -> None:
-        # A plain dict, because the `ChainMap` would run Python for every object.
-        own, registered = cloudpickle.Pickler.dispatch_table.maps
-        self.dispatch_table = {**registered, **own, CodeType: _reduce_code}
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.new: dict[Key, type] = {}
+    def __init__(self, keys: dict[int, tuple[int, type]]) -> None:
+        self._file = io.BytesIO()
         self._keys = keys
+        self._new: dict[int, type] = {}
+        self._importable: dict[int, object] = {}
+        self._modules_seen = 0
+        # A plain dict, because cloudpickle's `ChainMap` would run Python for every object.
+        self._reducers: dict[type, Any] = {}
+        self.dispatch_table = self._reducers
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
+
+    def pickled(self, value: object) -> tuple[bytearray, dict[int, type]]:
+        # Any import may have registered reducers.
+        if self._modules_seen != len(sys.modules):
+            self._modules_seen = len(sys.modules)
+            self._reducers.update({**cloudpickle.Pickler.dispatch_table, **extra_reducers()})
+        # It fills while the value is pickled.
+        self._new = {}
+        self.dump((value, self._new))
+        data = bytearray(self._file.getbuffer())
+        self._file.seek(0)
+        self._file.truncate()
+        self.memo: dict[int, Any] = {}
+        self.globals_ref.clear()
+        return data, self._new
 
     def reducer_override(self, value: object) -> Any:
-        if not isinstance(value, type):
-            return (
-                super().reducer_override(value) if type(value) is FunctionType else NotImplemented
-            )
-        if key := self._keys.get(id(value)):
-            return _class_by_key, (key,)
+        if not isinstance(value, (type, FunctionType)) or id(value) in self._importable:
+            return NotImplemented
+        if known := self._keys.get(id(value)):
+            return _class_by_key, known[:1]
         reduced = super().reducer_override(value)
-        if reduced is not NotImplemented:
-            self.new[os.getpid(), id(value)] = value
+        if reduced is NotImplemented:
+            self._importable[id(value)] = value
+        elif isinstance(value, type) and len(reduced) > 2:
+            self._new[next(_new_keys)] = value
+            return completed(value, reduced)
         return reduced
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, classes: dict[Key, type]) -> None:
-        super().__init__(file)
-        self._classes = classes
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return self._classes.__getitem__ if found is _class_by_key else found

@@ -26,29 +26,47 @@ pub struct Flow {
     /// Its signal is that of the stage's driver.
     pub context: Context,
     pub input_ended: bool,
+    pub is_dismissed: bool,
     pub is_slice_over: bool,
     /// Met by a worker, for the driver to report.
     pub fault: Option<Pause>,
+    pub has_faulted: bool,
 }
 
 impl Flow {
     /// Moves all that can move. Gives what stopped it, unless that is the window.
     #[inline]
     fn pump(&mut self) -> Option<Pause> {
-        let blocked = self.flush().err().and_then(|pause| self.keep_fault(pause));
+        if self.is_dismissed || self.has_faulted {
+            return None;
+        }
+        let blocked = self
+            .flush()
+            .map_err(|pause| self.place_fault(pause))
+            .err()
+            .and_then(|pause| self.keep_fault(pause));
         while let Some(ticket) = self.window.resumed() {
             self.roster.resume(ticket);
         }
-        if blocked.is_some() || self.fault.is_some() {
+        if blocked.is_some() || self.has_faulted {
             return blocked;
         }
         self.admit().err().and_then(|pause| self.keep_fault(pause))
+    }
+
+    /// A copy fails for the item that is leaving, not for the last to come in.
+    fn place_fault(&self, mut pause: Pause) -> Pause {
+        if let Pause::Fault(fault) = &mut pause {
+            fault.position = self.window.last_to_leave();
+        }
+        pause
     }
 
     pub fn keep_fault(&mut self, pause: Pause) -> Option<Pause> {
         if !matches!(pause, Pause::Fault(_)) {
             return Some(pause);
         }
+        self.has_faulted = true;
         self.fault.get_or_insert(pause);
         self.context.signal.notify();
         None
@@ -111,8 +129,11 @@ impl Flow {
     /// Gives a worker up to `most` items. With none, it must sleep until its signal is notified.
     #[inline]
     pub fn take(&mut self, worker: usize, most: usize) {
+        if self.is_dismissed {
+            return self.roster.nudge(worker);
+        }
         self.pump();
-        let is_stopped = self.context.is_halted() || self.fault.is_some();
+        let is_stopped = self.context.is_halted() || self.has_faulted;
         if self.context.is_task && !is_stopped && std::mem::take(&mut self.is_slice_over) {
             // Its sleep only lets other tasks run.
             self.context.budget.rest();
@@ -141,6 +162,10 @@ impl Flow {
     /// Says whether a worker may give its item more outputs, or must sleep first.
     #[inline]
     pub fn may_go_on(&mut self, worker: usize, ticket: Ticket) -> bool {
+        if self.is_dismissed {
+            self.roster.nudge(worker);
+            return false;
+        }
         self.advance();
         if self.window.stalls(ticket) {
             self.roster.stall(worker, ticket);

@@ -28,7 +28,7 @@ use crate::state::{NodeState, StageState};
 
 #[pyclass(frozen, module = "npipeline._core")]
 pub struct Pool {
-    /// `None` once the workers are dismissed.
+    /// `None` once it is released.
     flow: Mutex<Option<Flow>>,
     effect: Effect,
     is_task: bool,
@@ -84,8 +84,10 @@ impl Pool {
             roster: Roster::new(concurrency, starts_all),
             context: Context::new(host, stage, Default::default(), is_task),
             input_ended: false,
+            is_dismissed: false,
             is_slice_over: false,
             fault: None,
+            has_faulted: false,
         };
         Ok(Self {
             flow: Mutex::new(Some(flow)),
@@ -95,12 +97,18 @@ impl Pool {
         })
     }
 
-    /// Lets go of every item, and wakes the workers to find that there are no more.
+    /// Wakes the workers to find that there are no more items. Nothing moves after this.
     fn dismiss(&self, py: Python<'_>) {
-        let flow = self.lock(py).take();
-        if let Some(flow) = flow {
+        if let Some(flow) = self.lock(py).as_mut() {
+            flow.is_dismissed = true;
             flow.roster.wake_all();
         }
+    }
+
+    /// Lets go of every item, once the workers have ended.
+    fn release(&self, py: Python<'_>) {
+        let flow = self.lock(py).take();
+        drop(flow);
     }
 
     // While it is locked its references go unreported, which only keeps them alive.

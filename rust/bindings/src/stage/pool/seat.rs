@@ -11,7 +11,7 @@ use crate::signal::Signal;
 use crate::stage::Pause;
 use crate::stage::step::{Fate, unawaited};
 
-/// Once the pool is dismissed, it has no items and ignores what it is given.
+/// Once the pool is released, it has no items and ignores what it is given.
 #[pyclass(frozen, module = "npipeline._core")]
 pub struct Seat {
     pool: Py<Pool>,
@@ -145,7 +145,11 @@ impl Seat {
 
     /// Finishes its item with no further output. It leaves at the seat's next call.
     fn skip(&self, py: Python<'_>) {
-        self.with_flow(py, |flow| self.conclude(flow, Ok(Fate::Ends), py));
+        self.with_item(py, |flow, ticket| {
+            // A generator that timed out may have been stalled.
+            flow.roster.resume(ticket);
+            self.conclude(flow, Ok(Fate::Ends), py);
+        });
     }
 
     /// Gives its item one more output. After `False` the worker must sleep before the next.
