@@ -11,6 +11,7 @@ import time
 import urllib.error
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from npipeline import (
@@ -211,11 +212,16 @@ def test_exceptions_that_pickle_gets_wrong_arrive_whole():
         def __init__(self, text):
             super().__init__(f"bad {text}")
 
+    @dataclass(slots=True)
+    class Coded(Exception):
+        code: int = 0
+
     makers = [
         lambda: ApiError(429, "slow down"),
         lambda: Prefixed("row"),
         lambda: urllib.error.HTTPError("/", 503, "busy", None, None),
         lambda: FileNotFoundError(2, "gone", "a.txt"),
+        lambda: Coded(code=7),
         lambda: StopIteration(5),
         lambda: ExceptionGroup("both", [ApiError(500, "down"), Prefixed("cell")]),
     ]
@@ -229,7 +235,7 @@ def test_exceptions_that_pickle_gets_wrong_arrive_whole():
     run(builder)
     errors, expected = [each.error for each in letters.items], [make() for make in makers]
     assert [(type(each), str(each)) for each in errors] == [(type(e), str(e)) for e in expected]
-    assert (errors[0].status, errors[2].code, errors[3].errno) == (429, 503, 2)
+    assert (errors[0].status, errors[2].code, errors[3].errno, errors[4].code) == (429, 503, 2, 7)
     assert [str(each) for each in errors[-1].exceptions] == ["500: down", "bad cell"]
     with pytest.raises(AttributeError, match="could not be pickled"):
         errors[0].connection.locked()
@@ -429,8 +435,7 @@ def test_no_worker_outlives_its_parent_even_while_it_holds_the_gil(stop):
 
 
 def test_unordered_results_of_records_all_arrive():
-    @dataclass(frozen=True, order=True)
-    class Point:
+    class Point(NamedTuple):
         x: int
 
     points = list(map(Point, range(4000)))

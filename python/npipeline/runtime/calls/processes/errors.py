@@ -58,11 +58,13 @@ def _portable(error: BaseException, codec: Codec) -> object:
             return True
         return False
 
-    fields = dict(vars(error))
+    state = object.__getstate__(error)
+    slots = state[1] if isinstance(state, tuple) else {}
+    fields = {**vars(error), **slots}
     arguments = tuple(each if survives(each) else repr(each) for each in error.args)
     if isinstance(error, BaseExceptionGroup):
         arguments = error.message, [_portable(each, codec) for each in error.exceptions]
-    else:
+    elif not slots:
         # pickle calls the class with `args`, which goes wrong for most with their own `__init__`.
         with suppress(Exception):
             copy = round_trip(error)

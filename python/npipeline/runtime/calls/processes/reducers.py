@@ -32,8 +32,9 @@ def completed(cls: type, reduced: Reduced) -> Reduced:
     # The fourth argument is an enum's members, or what any other class's body starts with.
     body = arguments[3]
     if not issubclass(cls, Enum):
-        if "__slots__" in vars(cls):
-            body["__slots__"] = vars(cls)["__slots__"]
+        # A `NamedTuple` has an empty one, and refuses to be given it.
+        if slots := vars(cls).get("__slots__"):
+            body["__slots__"] = slots
         return reduced
     body.update({name: member.value for name, member in cls.__members__.items()})
     attributes = {name: _own_attributes(member) for name, member in cls.__members__.items()}

@@ -1,11 +1,10 @@
 """Pickles what passes between a run and one worker process."""
 
-import io
 import itertools
 import os
 import pickle
 import sys
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -39,13 +38,15 @@ class Codec:
             pickler = _Pickler(self._keys)
         data, new = pickler.pickled(value)
         self._spare.append(pickler)
-        self._learn(new)
+        if new:
+            self._learn(new)
         return data
 
     def loads(self, data: bytes | bytearray) -> Any:
         """Unpickle a value."""
         value, new = pickle.loads(data)
-        self._learn(new)
+        if new:
+            self._learn(new)
         return value
 
     def scratch(self) -> "Codec":
@@ -90,7 +91,7 @@ def _class_by_key(key: int) -> type:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, keys: dict[int, tuple[int, type]]) -> None:
-        self._file = io.BytesIO()
+        self._parts: list[bytes] = []
         self._keys = keys
         self._new: dict[int, type] = {}
         self._importable: dict[int, object] = {}
@@ -98,7 +99,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # A plain dict, because cloudpickle's `ChainMap` would run Python for every object.
         self._reducers: dict[type, Any] = {}
         self.dispatch_table = self._reducers
-        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
+        super().__init__(SimpleNamespace(write=self._parts.append), pickle.HIGHEST_PROTOCOL)
 
     def pickled(self, value: object) -> tuple[bytearray, dict[int, type]]:
         # Any import may have registered reducers.
@@ -108,9 +109,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # It fills while the value is pickled.
         self._new = {}
         self.dump((value, self._new))
-        data = bytearray(self._file.getbuffer())
-        self._file.seek(0)
-        self._file.truncate()
+        data = bytearray().join(self._parts)
+        self._parts.clear()
         self.memo: dict[int, Any] = {}
         self.globals_ref.clear()
         return data, self._new
