@@ -3,6 +3,8 @@
 import gc
 import os
 import platform
+import subprocess
+import sys
 import time
 from importlib.metadata import version
 
@@ -50,9 +52,11 @@ def race(benchmark):
 
 @pytest.fixture
 def bytecode(monkeypatch, tmp_path):
-    """An installed package has its bytecode, which the first process that a test starts writes."""
+    """An installed package has its bytecode. A checkout may not, so write it to one side."""
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
+    modules = "npipeline.runtime.calls.processes.child, concurrent.futures.process, pytest"
+    subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
 
 
 @pytest.fixture

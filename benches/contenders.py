@@ -31,12 +31,6 @@ def decrement(number):
     return number - 1
 
 
-def spin(rounds, number):
-    for _ in range(rounds):
-        number = (number * 31 + 7) % 1_000_003
-    return number
-
-
 class Total(SinkNode):
     def consume(self, stream, context):
         self.total = sum(stream)

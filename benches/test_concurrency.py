@@ -6,8 +6,9 @@ from functools import partial
 from multiprocessing import get_context
 
 import pytest
-from contenders import Total, decrement, double, increment, not_multiple_of_three, numbers, spin
+from contenders import Total, decrement, double, increment, not_multiple_of_three, numbers
 from npipeline import PipelineBuilder, PipelineRunner, Retry, SinkNode, Skip
+from spinning import spin
 from streamable import stream
 
 CALLS = 50_000
@@ -93,7 +94,7 @@ def test_more_threads_do_not_collapse(race):
 
 @pytest.mark.parametrize(
     ("cost", "rounds", "count", "target"),
-    [("1 ms", 30_000, 3000, 1.7), ("10 µs", 320, 200_000, 0.5)],
+    [("1 ms", 52_000, 3000, 1.7), ("10 µs", 520, 200_000, 0.5)],
 )
 @pytest.mark.usefixtures("bytecode")
 def test_processes(race, cost, rounds, count, target):

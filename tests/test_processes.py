@@ -239,7 +239,8 @@ def test_exceptions_that_pickle_gets_wrong_arrive_whole():
     assert [str(each) for each in errors[-1].exceptions] == ["500: down", "bad cell"]
     with pytest.raises(AttributeError, match="could not be pickled"):
         errors[0].connection.locked()
-    expected[2].close()
+    for each in (errors, expected):
+        each[2].close()
 
 
 @pytest.mark.parametrize("count", [0, 3])
