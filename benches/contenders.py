@@ -1,9 +1,11 @@
 """The user functions that every contender shares, and each library's source and summing sink."""
 
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from bytewax import operators
 from bytewax.inputs import DynamicSource, StatelessSourcePartition
+from bytewax.operators.windowing import EventClock
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 from npipeline import SinkNode
 
@@ -61,5 +63,11 @@ class BytewaxSink(DynamicSink, StatelessSinkPartition):
         self.total += self._on_batch(items)
 
 
-def bytewax_input(flow, items):
-    return operators.input("input", flow, _Batches(items))
+def bytewax_input(flow, items, name="input"):
+    return operators.input(name, flow, _Batches(items))
+
+
+def event_clock(time_of=lambda event: event.time):
+    """Its watermark also moves with the system's clock, so that is stopped."""
+    now = datetime.now(UTC)
+    return EventClock(time_of, timedelta(0), now_getter=lambda: now, to_system_utc=lambda _: None)

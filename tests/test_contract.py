@@ -4,7 +4,9 @@ import gc
 import itertools
 import weakref
 from dataclasses import dataclass
+from operator import iadd
 
+import anyio.lowlevel
 import pytest
 from npipeline import (
     BatchNode,
@@ -13,12 +15,16 @@ from npipeline import (
     CircuitBreaker,
     CompositeNode,
     DeadLetter,
+    Fold,
     PipelineBuilder,
     PipelineCancelled,
     PipelineContext,
     Retry,
+    Session,
     Skip,
+    Sliding,
     TapNode,
+    Tumbling,
 )
 from support import DEADLINE, Boom, notes, unchanged
 
@@ -92,6 +98,24 @@ def twice(item):
     return [item, item]
 
 
+def collected(outlet, window, merge=None, **options):
+    fold = Fold(list, lambda items, item: [*items, item], merge)
+    groups = outlet.aggregate(fold, window=window, time="number", **options)
+    return groups.flat_map(lambda group: group.value)
+
+
+def self_joined(outlet, **options):
+    return first_of(outlet.join(outlet, "number", **options))
+
+
+def with_state(outlet, kit):
+    async def keep_async(state, item):
+        await anyio.lowlevel.checkpoint()
+        return item, item
+
+    return outlet.map_with_state(keep_async if kit.is_async else lambda _, x: (x, x), is_even)
+
+
 RETRY = Retry(2, backoff=0)
 GUARDS = {"timeout": DEADLINE, "rate": 1e9, "breaker": CircuitBreaker(10**9, 1)}
 
@@ -162,6 +186,15 @@ OPERATORS = {
         lambda o, k: first_of(o.lookup(k.function(str), is_even, concurrency=3)),
         same,
     ),
+    "distinct": (lambda o, k: o.distinct(ttl=DEADLINE), same),
+    "state": (with_state, same),
+    "keyed batch": (lambda o, k: o.batch(2, 0.001, key=bool).flatten(), same),
+    "tumbling": (lambda o, k: collected(o, Tumbling(3), idle=DEADLINE), same),
+    "sliding": (lambda o, k: collected(o, Sliding(2, 1), iadd), doubled),
+    "sessions": (lambda o, k: collected(o, Session(1)), same),
+    "join": (lambda o, k: self_joined(o), same),
+    "windowed join": (lambda o, k: self_joined(o, window=Tumbling(2), time="number"), same),
+    "interval join": (lambda o, k: self_joined(o, within=1, time="number"), same),
     "processes": (lambda o, k: o.map(lambda x: x, concurrency=2, executor="processes"), same),
 }
 

@@ -7,9 +7,15 @@ import sys
 import npipeline
 import npipeline.connectors.csv
 import npipeline.records
+import npipeline.testing
 import pytest
 
-MODULES = [npipeline, npipeline.connectors.csv, npipeline.records]
+MODULES = [npipeline, npipeline.connectors.csv, npipeline.records, npipeline.testing]
+
+
+def doc_of(member):
+    """A slot's is in its class's `__slots__`."""
+    return inspect.getdoc(member) if inspect.ismemberdescriptor(member) else member.__doc__
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
@@ -25,7 +31,7 @@ def test_every_public_member_has_a_docstring(module):
             if not attribute.startswith("_")
             and (callable(member) or inspect.isdatadescriptor(member))
         ]
-        missing += [path for path, member in [(name, public), *members] if not member.__doc__]
+        missing += [path for path, member in [(name, public), *members] if not doc_of(member)]
     assert missing == []
 
 

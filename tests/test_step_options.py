@@ -5,18 +5,26 @@ from datetime import timedelta
 
 import pytest
 from npipeline import (
+    ARRIVAL,
+    AggregateNode,
     BatchNode,
     CircuitBreaker,
+    Count,
     DeadLetter,
     ErrorHandler,
+    Fold,
     ListSink,
     PipelineBuilder,
     PipelineContext,
     PipelineRunner,
     RateLimit,
     Retry,
+    Session,
     Skip,
+    Sliding,
+    Sum,
     TransformNode,
+    Tumbling,
 )
 from npipeline.testing import ManualClock
 from support import Each, collect, unchanged
@@ -42,7 +50,35 @@ class Crowded(TransformNode):
         return item
 
 
+class Timeless(AggregateNode):
+    window = Tumbling(1)
+    get_key = create_accumulator = accumulate = abs
+
+
 REFUSED = {
+    r"expected Count\(\), Sum": lambda o: o.aggregate(Count),
+    r"or a dict of them, got \{\}": lambda o: o.aggregate({}),
+    "window must be Tumbling, Sliding or Session": lambda o: o.aggregate(Count(), None, 60, 0),
+    "it needs the items' time": lambda o: o.aggregate(Count(), window=Tumbling(1)),
+    "mean nothing without a window": lambda o: o.aggregate(Count(), time=0),
+    "lateness must be at least 0": lambda o: o.aggregate(Count(), None, Session(1), 0, -1),
+    "idle= would do nothing": lambda o: o.aggregate(Count(), None, Session(1), 0, None, 1),
+    "by ARRIVAL nothing is late": lambda o: o.aggregate(Count(), None, Session(1), ARRIVAL, 1),
+    "concurrency does not apply to a.* aggregate": lambda o: o.aggregate(Count(), concurrency=2),
+    r"must define get_time\(\)": lambda o: o.via(Timeless()),
+    "how must be one of": lambda o: o.join(o, 0, how="outer"),
+    "window= or within=, not both": lambda o: o.join(o, 0, window=Session(1), within=1, time=0),
+    "both inputs go by ARRIVAL": lambda o: o.join(o, 0, within=1, time=0, right_time=ARRIVAL),
+    "differ in shape": lambda o: o.join(o, ("a", "b"), "a"),
+    "expected a handle with an output": lambda o: o.join([1], 0),
+    "ttl must be more than 0": lambda o: o.distinct(ttl=0),
+    "step must not exceed size": lambda o: Sliding(1, 2),
+    "size must be at least a microsecond": lambda o: Tumbling(1e-9),
+    "gap must be at most 100 years": lambda o: Session(float("inf")),
+    "offset must be seconds or a timedelta": lambda o: Tumbling(1, offset="6h"),
+    "tz must be a time zone": lambda o: Tumbling(1, tz=2),
+    "field must be a function, a name": lambda o: Sum(["a"]),
+    "make_initial must be a function": lambda o: Fold(0, max),
     r"map\(\): concurrency must be at least 1, got 0": lambda o: o.map(abs, concurrency=0),
     "concurrency must be a whole number, got 2.5": lambda o: o.filter(abs, concurrency=2.5),
     "concurrency must be a whole number, got True": lambda o: o.for_each(abs, concurrency=True),

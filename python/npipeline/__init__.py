@@ -2,9 +2,10 @@
 
 from npipeline.graph.builder import PipelineBuilder
 from npipeline.graph.definition import PipelineDefinition
-from npipeline.graph.handles import Inlet, Outlet, Routes, StepHandle
+from npipeline.graph.handles import Inlet, JoinHandle, Outlet, Routes, StepHandle
 from npipeline.graph.pipeline import Pipeline
 from npipeline.graph.policy import StepOptions
+from npipeline.model.aggregated import Aggregated, Windowed
 from npipeline.model.cancellation import CancellationToken
 from npipeline.model.channel import Channel
 from npipeline.model.context import PipelineContext
@@ -13,6 +14,7 @@ from npipeline.model.errors import (
     ChannelEmpty,
     ChannelFull,
     DeadlockError,
+    LateItemError,
     PipelineCancelled,
     PipelineError,
     PipelineValidationError,
@@ -24,10 +26,14 @@ from npipeline.model.failure import Failure
 from npipeline.model.handlers import DeadLetter, ErrorHandler, Retry, Skip
 from npipeline.model.kinds import NodeKind
 from npipeline.model.limits import CircuitBreaker, RateLimit
+from npipeline.model.reducers import Count, Fold, Max, Mean, Min, Reducer, Sum
 from npipeline.model.stream import DataStream
+from npipeline.model.windows import ARRIVAL, Session, Sliding, Tumbling
+from npipeline.nodes.aggregate import AggregateNode
 from npipeline.nodes.base import Node, StepNode
 from npipeline.nodes.batch import BatchNode
 from npipeline.nodes.composite import CompositeNode
+from npipeline.nodes.join import KeyedJoinNode, TimeWindowedJoinNode
 from npipeline.nodes.lookup import LookupNode
 from npipeline.nodes.merge import MergeNode
 from npipeline.nodes.sink import ListSink, SinkNode
@@ -39,6 +45,9 @@ from npipeline.runtime.result import NodeStats, RunResult, StageStats
 from npipeline.runtime.runner import PipelineRunner
 
 __all__ = [
+    "ARRIVAL",
+    "AggregateNode",
+    "Aggregated",
     "BackgroundRun",
     "BatchNode",
     "BranchNode",
@@ -49,15 +58,23 @@ __all__ = [
     "ChannelFull",
     "CircuitBreaker",
     "CompositeNode",
+    "Count",
     "DataStream",
     "DeadLetter",
     "DeadlockError",
     "ErrorHandler",
     "Failure",
+    "Fold",
     "Inlet",
+    "JoinHandle",
+    "KeyedJoinNode",
+    "LateItemError",
     "ListSink",
     "LookupNode",
+    "Max",
+    "Mean",
     "MergeNode",
+    "Min",
     "Node",
     "NodeKind",
     "NodeStats",
@@ -72,11 +89,14 @@ __all__ = [
     "PipelineValidationError",
     "RateLimit",
     "RecordError",
+    "Reducer",
     "Retry",
     "Routes",
     "RunResult",
+    "Session",
     "SinkNode",
     "Skip",
+    "Sliding",
     "SourceNode",
     "StageStats",
     "StepHandle",
@@ -84,8 +104,12 @@ __all__ = [
     "StepOptions",
     "StreamTransformNode",
     "StreamedRun",
+    "Sum",
     "TapNode",
+    "TimeWindowedJoinNode",
     "TransformNode",
+    "Tumbling",
     "UnroutedItemError",
+    "Windowed",
     "WorkerError",
 ]

@@ -5,9 +5,10 @@ from typing import Any, TypeVar, Unpack
 
 from npipeline.graph.dead_letters import DeadLetters, find_dead_letters
 from npipeline.graph.expansion import Expansion
-from npipeline.graph.handles import Inlet, Outlet, StepHandle
+from npipeline.graph.handles import Inlet, JoinHandle, Outlet, StepHandle
 from npipeline.graph.operations.base import NodeFactory, NodeOperation, Operation, node_class
 from npipeline.graph.operations.choice import STEPS, choose, choose_source
+from npipeline.graph.operations.keyed.join import NodeJoin
 from npipeline.graph.operations.nested import Tap
 from npipeline.graph.operations.streams import CustomMerge, Sink
 from npipeline.graph.pipeline import Pipeline
@@ -17,6 +18,7 @@ from npipeline.graph.validation import validate
 from npipeline.model.failure import Failure
 from npipeline.model.options import Overflow, check_queue
 from npipeline.nodes.base import StepNode
+from npipeline.nodes.join import KeyedJoinNode
 from npipeline.nodes.merge import MergeNode
 from npipeline.nodes.sink import SinkNode
 from npipeline.nodes.source import SourceNode
@@ -24,6 +26,7 @@ from npipeline.nodes.tap import TapNode
 
 T = TypeVar("T")
 U = TypeVar("U")
+Out = TypeVar("Out")
 
 
 class PipelineBuilder:
@@ -83,6 +86,16 @@ class PipelineBuilder:
             raise TypeError(f"add_tap(): give {', '.join(options)} to the TapNode itself")
         return StepHandle(self, self._add(Tap(tap), name))
 
+    def add_join(
+        self,
+        node: KeyedJoinNode[Any, T, U, Out] | type[KeyedJoinNode[Any, T, U, Out]],
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
+    ) -> JoinHandle[T, U, Out]:
+        """Add a `KeyedJoinNode` or `TimeWindowedJoinNode`. Connect to its `left` and `right`."""
+        operation = choose("add_join", node, NodeJoin).configure("add_join", options)
+        return JoinHandle(self, self._add(operation, name))
+
     def add_merge(
         self,
         node: MergeNode[T] | type[MergeNode[T]],
@@ -116,9 +129,16 @@ class PipelineBuilder:
         `capacity` or `overflow` puts a queue between the two, as `Outlet.buffer` does.
         """
         if not isinstance(inlet, Inlet):
-            raise TypeError(f"connect(): expected a handle with an input, got {inlet!r}")
+            hint = ". Connect to its .left or .right" if isinstance(inlet, JoinHandle) else ""
+            raise TypeError(f"connect(): expected a handle with an input, got {inlet!r}{hint}")
         self._check_own(inlet)
-        self._connect(outlet, inlet._vertex, check_queue("connect", capacity, overflow), overflow)
+        self._connect(
+            outlet,
+            inlet._vertex,
+            check_queue("connect", capacity, overflow),
+            overflow,
+            inlet=inlet._port,
+        )
 
     def build(self) -> Pipeline:
         """Check the graph. Raises one `PipelineValidationError` that lists every problem."""
@@ -136,10 +156,13 @@ class PipelineBuilder:
         capacity: int | None = None,
         overflow: Overflow = "block",
         is_buffer: bool = False,
+        inlet: int = 0,
     ) -> None:
         self._check_outlet(outlet)
         self._graph.connect(
-            Connection(outlet._vertex, outlet._port, target, capacity, overflow, is_buffer)
+            Connection(
+                outlet._vertex, outlet._port, target, capacity, overflow, is_buffer, inlet=inlet
+            )
         )
 
     def _check_outlet(self, outlet: object) -> None:

@@ -10,6 +10,7 @@ _SHAPES = {
     NodeKind.SINK: ("[(", ")]"),
     NodeKind.ROUTE: ("{", "}"),
     NodeKind.MERGE: ("{{", "}}"),
+    NodeKind.JOIN: ("{{", "}}"),
 }
 
 
@@ -30,7 +31,11 @@ def to_mermaid(graph: Graph) -> str:
             lines.append(f"{'    ' * depth}end")
     for each in graph.connections:
         route = "" if each.is_side else each.source.operation.ports[each.port]
-        label = ", ".join(part for part in (route, _queue_options(each)) if part)
+        label = ", ".join(
+            part
+            for part in (route, each.target.operation.inlets[each.inlet], _queue_options(each))
+            if part
+        )
         arrow = ("-.->" if each.is_side else "-->") + (f'|"{_escape(label)}"|' if label else "")
         lines.append(f"    {ids[each.source]} {arrow} {ids[each.target]}")
     return "\n".join(lines)

@@ -1,21 +1,28 @@
 """The typed ends of a node, and the chain methods."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, overload
 
 from npipeline.graph.operations.base import Operation
 from npipeline.graph.operations.calls import Filter, FlatMap, ForEach, Map
 from npipeline.graph.operations.choice import STEPS, choose
+from npipeline.graph.operations.keyed.aggregate import Aggregate
+from npipeline.graph.operations.keyed.base import check_timing
+from npipeline.graph.operations.keyed.join import How, Join
+from npipeline.graph.operations.keyed.per_key import Distinct, KeyedBatch, MapWithState
 from npipeline.graph.operations.lookup import Lookup
 from npipeline.graph.operations.native import Concat, Discard, Flatten, PassThrough, Take
 from npipeline.graph.operations.route import Route
 from npipeline.graph.operations.streams import Sink
 from npipeline.graph.policy import ErrorOptions, StepOptions
-from npipeline.graph.selectors import SelectorOf
 from npipeline.graph.topology import Vertex
+from npipeline.model.aggregated import Aggregated, Windowed
 from npipeline.model.handlers import OnError
 from npipeline.model.kinds import NodeKind
 from npipeline.model.options import Duration, Overflow, check_queue
+from npipeline.model.reducers import Reducer
+from npipeline.model.selectors import SelectorOf
+from npipeline.model.windows import Arrival, Window
 from npipeline.nodes.base import StepNode
 from npipeline.nodes.batch import BatchNode
 from npipeline.nodes.sink import SinkNode
@@ -27,6 +34,23 @@ if TYPE_CHECKING:
 U = TypeVar("U")
 T_co = TypeVar("T_co", covariant=True)
 T_contra = TypeVar("T_contra", contravariant=True)
+U_contra = TypeVar("U_contra", contravariant=True)
+
+
+class _NodeOptions(ErrorOptions, total=False):
+    name: str | None
+
+
+class _TimeOptions(_NodeOptions, total=False):
+    lateness: Duration | None
+    idle: Duration | None
+
+
+class _JoinOptions(_TimeOptions, total=False):
+    window: Window | None
+    within: Duration | None
+    time: SelectorOf[Any] | Arrival | None
+    right_time: SelectorOf[Any] | Arrival | None
 
 
 class _Handle:
@@ -61,8 +85,8 @@ class Outlet(_Handle, Generic[T_co]):
         for other in others:
             self._builder._check_outlet(other)
         vertex = self._builder._add(operation, name)
-        for outlet in (self, *others):
-            self._builder._connect(outlet, vertex)
+        for index, outlet in enumerate((self, *others)):
+            self._builder._connect(outlet, vertex, inlet=index % len(operation.inlets))
         return Outlet(self._builder, vertex)
 
     def via(
@@ -229,10 +253,170 @@ class Outlet(_Handle, Generic[T_co]):
         return self._then(Take(count), name)
 
     def batch(
-        self, size: int, timeout: Duration | None = None, *, name: str | None = None
+        self,
+        size: int,
+        timeout: Duration | None = None,
+        key: SelectorOf[T_co] | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
     ) -> "Outlet[list[T_co]]":
-        """Group the items into lists, as `BatchNode` does."""
-        return self.via(BatchNode(size, timeout), name)
+        """Group the items into lists, as `BatchNode` does. With a `key`, each key has its own."""
+        if key is None:
+            return self.via(BatchNode(size, timeout), name, **options)
+        return self._then(KeyedBatch(size, timeout, key).configure("batch", options), name)
+
+    def distinct(
+        self,
+        key: SelectorOf[T_co] | None = None,
+        ttl: Duration | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
+    ) -> "Outlet[T_co]":
+        """Keep the first item of each key, which by default is the item itself.
+
+        With a `ttl`, a key is forgotten that long after its last item, by the clock.
+        """
+        return self._then(Distinct(key, ttl).configure("distinct", options), name)
+
+    def map_with_state(
+        self,
+        function: Callable[[Any, T_co], tuple[Any, U] | Awaitable[tuple[Any, U]]],
+        /,
+        key: SelectorOf[T_co] | None,
+        ttl: Duration | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
+    ) -> "Outlet[U]":
+        """Call `function(state, item)`, which returns `(state, output)`, with each key's own state.
+
+        A new key's state is `None`, and returning `None` forgets the key. So does a `ttl`, that
+        long after the key's last item. With `key=None` all items share one state.
+        """
+        operation = MapWithState(function, key, ttl).configure("map_with_state", options)
+        return self._then(operation, name)
+
+    @overload
+    def aggregate(
+        self,
+        reducer: Reducer[U],
+        key: SelectorOf[T_co] | None = None,
+        **options: Unpack[_NodeOptions],
+    ) -> "Outlet[Aggregated[Any, U]]": ...
+    @overload
+    def aggregate(
+        self,
+        reducer: Mapping[str, Reducer[Any]],
+        key: SelectorOf[T_co] | None = None,
+        **options: Unpack[_NodeOptions],
+    ) -> "Outlet[Aggregated[Any, dict[str, Any]]]": ...
+    @overload
+    def aggregate(
+        self,
+        reducer: Reducer[U],
+        key: SelectorOf[T_co] | None = None,
+        *,
+        window: Window,
+        time: SelectorOf[T_co] | Arrival,
+        **options: Unpack[_TimeOptions],
+    ) -> "Outlet[Windowed[Any, U]]": ...
+    @overload
+    def aggregate(
+        self,
+        reducer: Mapping[str, Reducer[Any]],
+        key: SelectorOf[T_co] | None = None,
+        *,
+        window: Window,
+        time: SelectorOf[T_co] | Arrival,
+        **options: Unpack[_TimeOptions],
+    ) -> "Outlet[Windowed[Any, dict[str, Any]]]": ...
+    def aggregate(
+        self,
+        reducer: Any,
+        key: Any = None,
+        window: Window | None = None,
+        time: Any = None,
+        lateness: Duration | None = 0,
+        idle: Duration | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
+    ) -> "Outlet[Any]":
+        """Reduce the items of each key to one result, at the end of input or of each window.
+
+        A window needs each item's `time`. It closes once every origin is `lateness` past its end,
+        or has been quiet for `idle`. `lateness=None` waits for the end of input.
+        """
+        timing = check_timing("aggregate", window, None, [time], lateness, idle)
+        return self._then(Aggregate(reducer, key, timing).configure("aggregate", options), name)
+
+    @overload
+    def join(
+        self,
+        right: "Outlet[U]",
+        key: SelectorOf[T_co],
+        right_key: SelectorOf[U] | None = None,
+        how: Literal["inner"] = "inner",
+        **options: Unpack[_JoinOptions],
+    ) -> "Outlet[tuple[T_co, U]]": ...
+    @overload
+    def join(
+        self,
+        right: "Outlet[U]",
+        key: SelectorOf[T_co],
+        right_key: SelectorOf[U] | None = None,
+        *,
+        how: Literal["left"],
+        **options: Unpack[_JoinOptions],
+    ) -> "Outlet[tuple[T_co, U | None]]": ...
+    @overload
+    def join(
+        self,
+        right: "Outlet[U]",
+        key: SelectorOf[T_co],
+        right_key: SelectorOf[U] | None = None,
+        *,
+        how: Literal["right"],
+        **options: Unpack[_JoinOptions],
+    ) -> "Outlet[tuple[T_co | None, U]]": ...
+    @overload
+    def join(
+        self,
+        right: "Outlet[U]",
+        key: SelectorOf[T_co],
+        right_key: SelectorOf[U] | None = None,
+        how: How = ...,
+        **options: Unpack[_JoinOptions],
+    ) -> "Outlet[tuple[T_co | None, U | None]]": ...
+    def join(
+        self,
+        right: "Outlet[Any]",
+        key: Any,
+        right_key: Any = None,
+        how: How = "inner",
+        window: Window | None = None,
+        within: Duration | None = None,
+        time: Any = None,
+        right_time: Any = None,
+        lateness: Duration | None = 0,
+        idle: Duration | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[ErrorOptions],
+    ) -> "Outlet[Any]":
+        """Give `(left, right)` for every two items with equal keys, as SQL does.
+
+        `how` says whose items without a match are given too, beside `None`. With a `window`, or
+        `within` a time of each other, items are kept only while they can match, and `time`,
+        `lateness` and `idle` are as for `aggregate`. `right_key` and `right_time` default to the
+        left's.
+        """
+        times = time, time if right_time is None else right_time
+        timing = check_timing("join", window, within, times, lateness, idle)
+        operation = Join(key, right_key, how, timing).configure("join", options)
+        return self._then(operation, name, right)
 
     def buffer(
         self, capacity: int | None = None, overflow: Overflow = "block", *, name: str | None = None
@@ -287,6 +471,20 @@ class Outlet(_Handle, Generic[T_co]):
 
 class StepHandle(Inlet[T_contra], Outlet[T_co]):
     """Both ends of a node that has an input and an output."""
+
+
+class JoinHandle(Outlet[T_co], Generic[T_contra, U_contra, T_co]):
+    """A join's output, and its two inputs."""
+
+    @property
+    def left(self) -> Inlet[T_contra]:
+        """The left input."""
+        return Inlet(self._builder, self._vertex, 0)
+
+    @property
+    def right(self) -> Inlet[U_contra]:
+        """The right input."""
+        return Inlet(self._builder, self._vertex, 1)
 
 
 class Routes(Generic[T_co]):

@@ -51,7 +51,7 @@ def plan(graph: Graph, *, drainable: bool = False, caller_alone: bool = False) -
         elif not inputs:
             reason = ""
         elif len(inputs) > 1 or operation.separates_inputs:
-            reason = "a merge"
+            reason = "a merge" if len(operation.inlets) == 1 else "a join"
         else:
             upstream = stage_of[inputs[0].source]
             reason = _shape_cut(graph, inputs[0]) or _work_cut(upstream, operation, drainable)

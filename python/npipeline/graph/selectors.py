@@ -1,30 +1,11 @@
-"""Selectors, such as `key=`: what they may be, and whether they fit an item's type."""
+"""Whether a selector fits an item's type."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 from npipeline.graph.item_types import Narrowed
-from npipeline.model.colours import Colour, colour_of
 from npipeline.records.fields import is_named_tuple
-
-T = TypeVar("T")
-
-SelectorOf = Callable[[T], Any] | str | int | tuple[str | int, ...]
-
-
-def check_selector(owner: str, name: str, selector: object) -> None:
-    """Say what is wrong with a selector, if anything."""
-    if callable(selector):
-        if colour_of(selector) is Colour.ASYNC:
-            raise TypeError(f"{owner}(): {name} must be a plain `def`, not an `async def`")
-        return
-    parts = selector if isinstance(selector, tuple) and selector else [selector]
-    if not all(isinstance(part, str | int) and not isinstance(part, bool) for part in parts):
-        raise TypeError(
-            f"{owner}(): {name} must be a function, a name, an index or a tuple of names, "
-            f"got {selector!r}"
-        )
 
 
 def unknown_names(selector: object, item_type: Any) -> Iterator[str]:

@@ -42,6 +42,7 @@ class Connection:
     Attributes:
         is_buffer: It is a queue even with the default options.
         is_side: It feeds a tap's sink, and so keeps nothing alive.
+        inlet: Which of the target's inputs it feeds.
     """
 
     source: Vertex
@@ -51,6 +52,7 @@ class Connection:
     overflow: Overflow = "block"
     is_buffer: bool = False
     is_side: bool = False
+    inlet: int = 0
 
     def __str__(self) -> str:
         return f"{self.source.name!r} -> {self.target.name!r}"

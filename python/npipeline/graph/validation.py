@@ -45,8 +45,11 @@ def _duplicate_names(graph: Graph) -> Iterator[str]:
 def _loose_ends(graph: Graph) -> Iterator[str]:
     for vertex in graph.vertices:
         operation, name = vertex.operation, vertex.composite or vertex.name
-        if operation.needs_input and not graph.inputs[vertex]:
-            yield f"loose end: nothing is connected to the input of {name!r}"
+        fed = {connection.inlet for connection in graph.inputs[vertex]}
+        for inlet, side in enumerate(operation.inlets):
+            if operation.needs_input and inlet not in fed:
+                the_input = f"the {side} input" if side else "the input"
+                yield f"loose end: nothing is connected to {the_input} of {name!r}"
         connected = {connection.port for connection in graph.outputs[vertex]}
         for port, port_name in enumerate(operation.ports):
             if port not in connected and port not in operation.optional_ports:
@@ -72,19 +75,22 @@ def _cycles(graph: Graph) -> Iterator[str]:
 def _type_mismatches(graph: Graph, order: list[Vertex]) -> Iterator[str]:
     produced: dict[Vertex, Any] = {}
     for vertex in order:
-        wanted = vertex.operation.input_type()
-        received = [produced[each.source] for each in graph.inputs[vertex]]
-        for connection, given in zip(graph.inputs[vertex], received, strict=True):
-            if clashes(given, wanted):
-                yield (
-                    f"type mismatch: {connection.source.name!r} gives {type_name(given)}, "
-                    f"but {vertex.name!r} takes {type_name(wanted)}"
-                )
-        is_uniform = received and all(each == received[0] for each in received)
-        item_type = received[0] if is_uniform else Any
-        for problem in vertex.operation.problems(item_type):
-            yield f"unknown field: in {vertex.name!r}, {problem}"
-        produced[vertex] = vertex.operation.output_type(item_type)
+        operation, item_type = vertex.operation, Any
+        for inlet in range(len(operation.inlets)):
+            wanted = operation.inlet_type(inlet)
+            senders = [each.source for each in graph.inputs[vertex] if each.inlet == inlet]
+            received = [produced[sender] for sender in senders]
+            for sender, given in zip(senders, received, strict=True):
+                if clashes(given, wanted):
+                    yield (
+                        f"type mismatch: {sender.name!r} gives {type_name(given)}, "
+                        f"but {vertex.name!r} takes {type_name(wanted)}"
+                    )
+            is_uniform = received and all(each == received[0] for each in received)
+            item_type = received[0] if is_uniform else Any
+            for problem in operation.problems(item_type, inlet):
+                yield f"unknown field: in {vertex.name!r}, {problem}"
+        produced[vertex] = operation.output_type(item_type)
 
 
 def _shared_instances(graph: Graph) -> Iterator[str]:

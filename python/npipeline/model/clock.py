@@ -3,16 +3,22 @@
 import time
 from collections.abc import Callable
 
-from npipeline._core import Signal
+from npipeline._core import Signal, monotonic
 from npipeline.model.waiting import block, suspend
 
 
 class Clock:
     """The system's monotonic clock. `npipeline.testing.ManualClock` stands in for it."""
 
+    is_manual = False
+
     def now(self) -> float:
         """Give the time in seconds, from no particular start."""
-        return time.monotonic()
+        return monotonic()
+
+    def wall_at_zero(self) -> float:
+        """Give the seconds since the Unix epoch at which it read 0."""
+        return time.time() - self.now()
 
     def set_alarm(self, until: float, ring: Callable[[], object]) -> float | None:
         """Give the real seconds until that time, or `None` after arranging to call `ring` then."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from npipeline.model.aggregated import Aggregated, Windowed
 from npipeline.model.failure import Failure
 
 
@@ -17,6 +18,8 @@ def how_to_copy(cls: type) -> Callable[[Any], Any] | tuple[list[str], bool] | li
     """
     if cls is Failure:
         return [field.name for field in dataclasses.fields(Failure)]
+    if cls in (Aggregated, Windowed):
+        return ["value", "key", "_key_names", *(Windowed.__slots__ if cls is Windowed else ())]
     if not _is_mutable_record(cls):
         return None
     if not dataclasses.is_dataclass(cls) or not is_plain_class(cls) or hasattr(cls, "__copy__"):

@@ -1,6 +1,7 @@
 """The exceptions that npipeline raises itself. A user's own come out unchanged."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 
 class PipelineError(Exception):
@@ -39,6 +40,29 @@ class WorkerError(PipelineError):
 
 class UnroutedItemError(PipelineError):
     """An item matched no predicate of a route whose `otherwise` is not connected."""
+
+
+class LateItemError(PipelineError):
+    """An item came after its window had closed.
+
+    `time` is the item's, and `behind` is how far that is behind the newest from its origin.
+    """
+
+    def __init__(self, time: datetime, behind: timedelta, lateness: timedelta) -> None:
+        super().__init__(time, behind, lateness)
+        self.time = time
+        self.behind = behind
+        self._lateness = lateness
+
+    def __str__(self) -> str:
+        if self.behind > self._lateness:
+            cause = f"it is {self.behind} behind the newest, and lateness= allows {self._lateness}"
+        else:
+            cause = "its window was emitted before its origin had joined, or while that was idle"
+        return (
+            f"the item at {self.time} is late: {cause}. Raise lateness=, give lateness=None to "
+            "wait for the end of input, or give on_error= to set late items aside"
+        )
 
 
 class RecordError(PipelineError, ValueError):

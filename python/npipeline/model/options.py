@@ -3,10 +3,12 @@
 import operator
 import sys
 from datetime import timedelta
-from typing import Literal, SupportsIndex, get_args
+from typing import Any, Literal, SupportsIndex, get_args
 
 Duration = timedelta | float
 Overflow = Literal["block", "drop_oldest", "drop_newest"]
+
+_CENTURY = 100 * 365 * 86_400
 
 
 def check_count(owner: str, name: str, value: object, least: int = 1) -> int:
@@ -33,6 +35,21 @@ def check_duration(owner: str, name: str, value: object, allows_zero: bool = Fal
         least = "at least 0" if allows_zero else "more than 0"
         raise ValueError(f"{owner}(): {name} must be {least}, got {value!r}")
     return seconds
+
+
+def to_microseconds(duration: Duration) -> int:
+    """Give a duration in whole microseconds, as a `timedelta` holds it."""
+    exact = duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
+    return exact // timedelta(microseconds=1)
+
+
+def check_span(owner: str, name: str, value: Any, allows_zero: bool = False) -> int:
+    """Give a duration of at most a century in microseconds, or say what is wrong with it."""
+    if check_duration(owner, name, value, allows_zero) > _CENTURY:
+        raise ValueError(f"{owner}(): {name} must be at most 100 years, got {value!r}")
+    if not allows_zero and to_microseconds(value) == 0:
+        raise ValueError(f"{owner}(): {name} must be at least a microsecond, got {value!r}")
+    return to_microseconds(value)
 
 
 def check_queue(owner: str, capacity: int | None, overflow: Overflow) -> int | None:

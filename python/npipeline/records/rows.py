@@ -5,16 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
+from npipeline.model.aggregated import Aggregated
 from npipeline.model.errors import RecordError, abbreviate
 from npipeline.model.failure import Failure
 from npipeline.records.failures import as_plain_values
 from npipeline.records.fields import is_named_tuple
+from npipeline.records.groups import as_flat_values
 
 Row = tuple[Any, ...]
 
 
 def column_names(record: Any) -> list[Any]:
     """Give the keys of a dict, or the fields of a dataclass or `NamedTuple` or of its class."""
+    if isinstance(record, Aggregated):
+        return list(as_flat_values(record))
     cls = record if isinstance(record, type) else type(record)
     if dataclasses.is_dataclass(cls):
         return [field.name for field in dataclasses.fields(cls)]
@@ -47,6 +51,8 @@ class RowLayout:
     def _getter_for(self, record: Any) -> Callable[[Any], Row]:
         if isinstance(record, Mapping):
             return self._from_mapping
+        if isinstance(record, Aggregated):
+            return lambda group: self._from_mapping(as_flat_values(group))
         if isinstance(record, Failure):
             return lambda failure: self._from_mapping(as_plain_values(failure))
         names = column_names(record)

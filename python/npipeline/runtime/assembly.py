@@ -7,6 +7,7 @@ from npipeline._core import Chain, Driver, Edge, NodeState
 from npipeline.graph.operations.sources import ChannelSource, Source
 from npipeline.graph.operations.work import Work
 from npipeline.graph.topology import Default
+from npipeline.model.clock import Clock
 from npipeline.model.colours import is_coroutine_function
 from npipeline.model.context import PipelineContext
 from npipeline.model.copying import how_to_copy
@@ -47,12 +48,20 @@ class StageAssembly:
         """The current node's context."""
         return self._member.context
 
+    @property
+    def clock(self) -> Clock:
+        """The run's clock."""
+        return self._stage.run.clock
+
     async def assemble(self) -> None:
         """Give the stage its drivers, of which the last pulls all the others."""
         stage = self._stage
         if stage.source is None:
             separate = self._member.operation.separates_inputs
-            ports = [(queue.edge, port * separate) for port, queue in enumerate(stage.inputs)]
+            ports = [
+                (queue.edge, index if separate else queue.connection.inlet)
+                for index, queue in enumerate(stage.inputs)
+            ]
             self.chain = Chain.from_edges(ports)
         try:
             for self._member in stage.members:

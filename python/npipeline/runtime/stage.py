@@ -55,7 +55,7 @@ class Stage(ABC):
     def __init__(self, run: "Run", members: list[Member]) -> None:
         self.run = run
         self.members = members
-        self.state = StageState()
+        self.state = StageState(run.clock.now if run.clock.is_manual else None)
         self.inputs: list[Queue] = []
         self.outputs: list[Queue] = []
         self.feeders: list[Stage] = []
@@ -122,7 +122,7 @@ class Stage(ABC):
 
     @abstractmethod
     def wait(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
+        self, signal: Signal, until: float | None, edges: list[Edge], reason: Reason
     ) -> Awaitable[None] | None:
         """Sleep for a driver, or give what a task has to await for that."""
 

@@ -100,12 +100,12 @@ class TaskStage(Stage):
             await self.owed.pop().await_room()
 
     async def wait(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
+        self, signal: Signal, until: float | None, edges: list[Edge], reason: Reason
     ) -> None:
         """Sleep for a driver."""
         began = time.perf_counter()
-        wait, timeout = self.waits.begin(signal, timeout, edges, reason)
+        wait, timeout = self.waits.begin(signal, until, edges, reason)
         try:
             await suspend(signal, timeout)
         finally:
-            self.waits.end(wait, reason, began)
+            self.waits.end(signal, wait, reason, began)

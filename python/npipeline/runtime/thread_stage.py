@@ -54,13 +54,11 @@ class ThreadStage(Stage):
     def breathe(self) -> None:
         """Do nothing. Entering Python code is what runs signal handlers and hands over the GIL."""
 
-    def wait(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
-    ) -> None:
+    def wait(self, signal: Signal, until: float | None, edges: list[Edge], reason: Reason) -> None:
         """Sleep for a driver."""
         began = time.perf_counter()
-        wait, timeout = self.waits.begin(signal, timeout, edges, reason)
+        wait, timeout = self.waits.begin(signal, until, edges, reason)
         try:
             block(signal, timeout)
         finally:
-            self.waits.end(wait, reason, began)
+            self.waits.end(signal, wait, reason, began)

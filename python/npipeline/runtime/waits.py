@@ -34,12 +34,14 @@ class Waits:
         self._stage = stage
 
     def begin(
-        self, signal: Signal, timeout: float | None, edges: list[Edge], reason: Reason
+        self, signal: Signal, until: float | None, edges: list[Edge], reason: Reason
     ) -> tuple[Wait | None, float | None]:
         """Tell the deadlock watch. Gives what `end` needs, and how long to sleep."""
         stage, run = self._stage, self._stage.run
-        if run.deadlock_watch is None or timeout is not None or not edges:
-            return None, timeout
+        if until is not None:
+            return None, run.clock.set_alarm(until, signal.notify)
+        if run.deadlock_watch is None or not edges:
+            return None, None
         queues = [run.queues[edge] for edge in edges]
         is_sending = reason == "room"
         wait = Wait(stage, signal, queues, is_sending, 0 if is_sending else self._patience())
@@ -49,8 +51,9 @@ class Waits:
             run.fail(error, spares_letters=not stage.is_spared)
             return None, 0
 
-    def end(self, wait: Wait | None, reason: Reason, began: float) -> None:
+    def end(self, signal: Signal, wait: Wait | None, reason: Reason, began: float) -> None:
         """Undo `begin`, and count the time."""
+        self._stage.run.clock.clear_alarm(signal.notify)
         if wait and (watch := self._stage.run.deadlock_watch):
             watch.end(wait)
         if reason == "room":

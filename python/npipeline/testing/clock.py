@@ -10,9 +10,11 @@ from npipeline.model.options import Duration, check_duration
 class ManualClock(Clock):
     """Stands still until it is advanced. Give it to `PipelineRunner(clock=...)`.
 
-    It starts at 0, and times backoffs, rates, breakers and timeouts. With `jumps`, it goes
-    straight to any time that something waits for, which suits a sequential step without a timeout.
+    It starts at 0, which for `ARRIVAL` is the Unix epoch. With `jumps`, it goes straight to any
+    time that something waits for, which suits a sequential step without a timeout.
     """
+
+    is_manual = True
 
     def __init__(self, *, jumps: bool = False) -> None:
         self._now = 0.0
@@ -24,6 +26,10 @@ class ManualClock(Clock):
         """Give the seconds by which it has been advanced."""
         return self._now
 
+    def wall_at_zero(self) -> float:
+        """Give 0."""
+        return 0
+
     @property
     def alarms(self) -> list[float]:
         """The times that threads and tasks are waiting for, soonest first."""
@@ -33,7 +39,7 @@ class ManualClock(Clock):
     def advance(self, duration: Duration) -> None:
         """Move on, and wake whatever has come due. Any thread may call it."""
         seconds = check_duration("advance", "duration", duration, allows_zero=True)
-        self.advance_to(self._now + seconds)
+        self.advance_to(round(self._now + seconds, 9))
 
     def advance_to(self, time: float) -> None:
         """Move on to a time, such as one of `alarms`. It never goes back."""

@@ -4,10 +4,12 @@
 
 mod call;
 mod channel;
+mod clock;
 mod copier;
 mod edge;
 mod exclusive;
 mod handover;
+mod keyed;
 #[cfg(unix)]
 mod lifeline;
 mod object;
@@ -18,6 +20,7 @@ mod slots;
 mod spare;
 mod stage;
 mod state;
+mod stateful;
 mod throw_filter;
 
 use pyo3::prelude::*;
@@ -31,6 +34,7 @@ mod _core {
     #[pymodule_export]
     use crate::{
         channel::{ChannelBase, ChannelCall, ChannelMethod},
+        clock::monotonic,
         edge::Edge,
         records::{CsvReader, CsvWriter},
         selector::{Pairing, Selector},
@@ -47,6 +51,7 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         let py = module.py();
+        std::sync::LazyLock::force(&crate::clock::EPOCH);
         ThreadDriver::install_slots(py);
         TaskDriver::install_slots(py);
         ThrowFilter::install_await(py);

@@ -111,6 +111,13 @@ impl Drop for Object {
     }
 }
 
+impl From<PyErr> for Object {
+    fn from(error: PyErr) -> Self {
+        // SAFETY: objects are handled only while attached.
+        Self::from_error(unsafe { Python::assume_attached() }, error)
+    }
+}
+
 impl<T> From<Bound<'_, T>> for Object {
     #[inline(always)]
     fn from(object: Bound<'_, T>) -> Self {

@@ -8,7 +8,8 @@ use pyo3::types::{PyString, PyTuple};
 use crate::call::{self, Function, Raised};
 use crate::object::{Object, Traversal};
 
-enum Path {
+pub enum Path {
+    Itself,
     Call(Function),
     /// A mapping's key, or any other item's attribute.
     Name(Object),
@@ -17,8 +18,10 @@ enum Path {
 }
 
 impl Path {
-    fn new(selector: Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(if let Ok(parts) = selector.cast::<PyTuple>() {
+    pub fn new(selector: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(if selector.is_none() {
+            Self::Itself
+        } else if let Ok(parts) = selector.cast::<PyTuple>() {
             Self::Several(parts.iter().map(Self::new).collect::<PyResult<_>>()?)
         } else if let Ok(name) = selector.cast::<PyString>() {
             Self::Name(PyString::intern(name.py(), name.to_str()?).into())
@@ -30,8 +33,9 @@ impl Path {
     }
 
     #[inline]
-    fn read(&self, item: &Object) -> PyResult<Object> {
+    pub fn read(&self, item: &Object) -> PyResult<Object> {
         let read: Result<Object, Raised> = match self {
+            Self::Itself => Ok(item.clone()),
             Self::Call(function) => function.call(item),
             Self::Name(name) if !is_mapping(item) => call::attribute(item, name),
             Self::Name(key) | Self::Index(key) => call::subscript(item, key),
@@ -44,8 +48,9 @@ impl Path {
         Ok(read?)
     }
 
-    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+    pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
         match self {
+            Self::Itself => Ok(()),
             Self::Call(function) => function.visit(visit),
             Self::Name(key) | Self::Index(key) => key.visit(visit),
             Self::Several(parts) => parts.iter().try_for_each(|part| part.visit(visit)),

@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use pyo3::prelude::*;
 
+use crate::object::Object;
+
 /// A count with one writer, so that adding to it is a plain load and store.
 #[derive(Default)]
 pub struct Counter(AtomicU64);
@@ -85,13 +87,19 @@ impl NodeState {
 pub struct StageState {
     pub halted: Flag,
     pub must_breathe: Flag,
+    /// Reads the run's clock, unless that is the system's.
+    pub manual_clock: Option<Object>,
 }
 
 #[pymethods]
 impl StageState {
     #[new]
-    fn new() -> Self {
-        Self::default()
+    #[pyo3(signature = (manual_clock=None))]
+    fn new(manual_clock: Option<Object>) -> Self {
+        Self {
+            manual_clock,
+            ..Self::default()
+        }
     }
 
     fn halt(&self) {

@@ -74,6 +74,8 @@ pub enum Step<T> {
         /// Some of its outputs have left, and a retry would repeat them.
         has_emitted: bool,
     },
+    /// Fails the run, whatever the node's error handling.
+    Fail(T),
     /// Asks for the time.
     Clock,
     /// Needs an event. Asking again without one gives the same answer.
@@ -100,6 +102,9 @@ impl<T> Step<T> {
 }
 
 pub trait Operator<T> {
+    /// Its output is one new origin, so of its input's markers only barriers are passed on.
+    const STARTS_ORIGIN: bool = false;
+
     fn accept(&mut self, port: usize, event: Event<T>);
 
     /// One step at a time, so that output is bounded however much an input expands.

@@ -8,6 +8,7 @@ from npipeline._core import Chain, NodeState
 from npipeline.graph.item_types import declared_types
 from npipeline.graph.operations.work import Work
 from npipeline.graph.policy import NO_OPTIONS, STEP_OPTIONS, check_policy, class_defaults
+from npipeline.model.clock import Clock
 from npipeline.model.colours import Colour, colour_of
 from npipeline.model.context import PipelineContext
 from npipeline.model.kinds import NodeKind
@@ -34,6 +35,10 @@ class Assembly(Protocol):
     @property
     def context(self) -> PipelineContext:
         """This node's context."""
+
+    @property
+    def clock(self) -> Clock:
+        """The run's clock."""
 
     async def read_source(self, source: "Source") -> None:
         """Start the chain at a source."""
@@ -73,6 +78,7 @@ class Operation:
         label: The default name.
         node: The user's node or node class, if there is one.
         ports: The names of its outputs, of which `optional_ports` may be left unconnected.
+        inlets: The names of its inputs.
         separates_inputs: Each connection is its own input, rather than interleaved.
         pulls: User code reads its input as a stream.
         nests: It calls the nodes before it, rather than sharing their loop.
@@ -85,6 +91,7 @@ class Operation:
     node: Any = None
     ports: tuple[str, ...] = ("",)
     optional_ports: frozenset[int] = frozenset()
+    inlets: tuple[str, ...] = ("",)
     separates_inputs = False
     pulls = False
     nests = True
@@ -140,12 +147,16 @@ class Operation:
         """Give the declared type of its input, or `Any`."""
         return Any
 
+    def inlet_type(self, inlet: int) -> Any:
+        """Give the same for one of several inputs."""
+        return self.input_type()
+
     def output_type(self, received: Any) -> Any:
         """Give the type of its output, or `Any`, when it receives this type."""
         return received
 
-    def problems(self, received: Any) -> Iterator[str]:
-        """Describe whatever else would keep it from handling this type."""
+    def problems(self, received: Any, inlet: int) -> Iterator[str]:
+        """Describe whatever else would keep an input from taking this type."""
         return iter(())
 
     def instantiate(self, factory: NodeFactory | None) -> Self:

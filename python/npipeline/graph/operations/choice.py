@@ -5,6 +5,7 @@ from typing import Any
 
 from npipeline.graph.operations.base import NodeOperation, Operation, node_class
 from npipeline.graph.operations.calls import Transform
+from npipeline.graph.operations.keyed.aggregate import NodeAggregate
 from npipeline.graph.operations.lookup import NodeLookup
 from npipeline.graph.operations.native import Batch
 from npipeline.graph.operations.nested import Composite, Tap
@@ -17,6 +18,7 @@ STEPS: tuple[type[NodeOperation], ...] = (
     Transform,
     StreamTransform,
     NodeLookup,
+    NodeAggregate,
     Batch,
     Tap,
     Composite,

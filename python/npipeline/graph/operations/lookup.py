@@ -7,11 +7,12 @@ from npipeline.graph.operations.base import NodeOperation, node_class
 from npipeline.graph.operations.calls import CallOperation, function_label
 from npipeline.graph.operations.work import Keyed, Work
 from npipeline.graph.policy import NO_OPTIONS, class_defaults
-from npipeline.graph.selectors import check_selector, unknown_names
+from npipeline.graph.selectors import unknown_names
 from npipeline.model.colours import Colour, colour_of, is_coroutine_function
 from npipeline.model.errors import abbreviate
 from npipeline.model.kinds import NodeKind
 from npipeline.model.options import check_count
+from npipeline.model.selectors import check_selector
 from npipeline.nodes.lookup import LookupNode
 
 
@@ -38,7 +39,7 @@ class Lookup(CallOperation):
         """Give a tuple."""
         return tuple
 
-    def problems(self, received: Any) -> Iterator[str]:
+    def problems(self, received: Any, inlet: int) -> Iterator[str]:
         """Find a key that names no field."""
         return (f"key {problem}" for problem in unknown_names(self._keyed.key, received))
 

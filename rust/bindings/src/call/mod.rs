@@ -5,6 +5,7 @@
 //! such a thread. So calls go through `C-unwind` pointers, under a guard that parks it instead.
 
 mod awaiting;
+mod protocols;
 
 use std::hint::black_box;
 use std::mem::transmute;
@@ -20,12 +21,13 @@ pub use awaiting::{
     Sent, anext, is_async_iterable, is_async_iterator, send, start_awaiting, throw,
 };
 
+pub use protocols::{add, attribute, compare, divide, hash, index, subscript};
+
 use crate::object::{Object, Traversal, visit_all};
 
 type Pointer = *mut ffi::PyObject;
 type Vectorcall = unsafe extern "C-unwind" fn(Pointer, *const Pointer, usize, Pointer) -> Pointer;
 type Unary = unsafe extern "C-unwind" fn(Pointer) -> Pointer;
-type Binary = unsafe extern "C-unwind" fn(Pointer, Pointer) -> Pointer;
 type Inquiry = unsafe extern "C-unwind" fn(Pointer) -> std::ffi::c_int;
 
 struct ParkOnUnwind;
@@ -204,26 +206,6 @@ pub fn is_true(value: &Object) -> Result<bool, Raised> {
             truth => Ok(truth == 1),
         }
     }
-}
-
-#[inline(always)]
-fn read(reader: ffi::binaryfunc, object: &Object, key: &Object) -> Result<Object, Raised> {
-    // SAFETY: both readers take any two objects, and the signatures differ only in allowing an
-    // unwind.
-    unsafe {
-        let reader = black_box(transmute::<ffi::binaryfunc, Binary>(reader));
-        owned(guarded(|| reader(object.as_ptr(), key.as_ptr())))
-    }
-}
-
-#[inline(always)]
-pub fn attribute(object: &Object, name: &Object) -> Result<Object, Raised> {
-    read(ffi::PyObject_GetAttr, object, name)
-}
-
-#[inline(always)]
-pub fn subscript(object: &Object, key: &Object) -> Result<Object, Raised> {
-    read(ffi::PyObject_GetItem, object, key)
 }
 
 /// # Safety

@@ -21,10 +21,14 @@ use super::step::{Action, Counts, Effect, Step};
 use crate::call::Function;
 use crate::channel::ChannelBase;
 use crate::edge::Edge;
+use crate::keyed::{self, Keyed, Keying, Rule};
 use crate::object::{Object, Traversal};
 use crate::state::NodeState;
+use crate::stateful::Stateful;
+use npipeline_core::watermark::Time;
 
 type Node = Py<NodeState>;
+type KeyedNode<'py> = (Node, Keying<'py>, Option<Rescue>);
 
 /// Fused nodes under construction. A driver takes them over.
 #[pyclass(module = "npipeline._core")]
@@ -60,7 +64,7 @@ impl Chain {
     fn operate(
         &mut self,
         node: Node,
-        operator: impl Operator<Object> + Send + Sync + 'static,
+        operator: impl Operator<Object> + Stateful + Send + Sync + 'static,
         functions: Option<Vec<(Object, bool)>>,
         rescue: Option<Rescue>,
     ) -> PyResult<()> {
@@ -77,6 +81,44 @@ impl Chain {
         );
         *self = Self::starting(Feed::Link(Box::new(link)));
         Ok(())
+    }
+
+    fn operate_by_key(
+        &mut self,
+        (node, keying, rescue): KeyedNode<'_>,
+        rule: impl Rule + Send + Sync + 'static,
+        functions: Vec<(Object, bool)>,
+        py: Python<'_>,
+    ) -> PyResult<()> {
+        self.operate(node, Keyed::new(rule, keying, py)?, Some(functions), rescue)
+    }
+
+    fn group<C: keyed::Collector<Group: Send + Sync> + Send + Sync + 'static>(
+        &mut self,
+        node: KeyedNode<'_>,
+        collector: C,
+        window: Option<keyed::Windowing>,
+        py: Python<'_>,
+    ) -> PyResult<()> {
+        let grid = match window {
+            Some(keyed::Windowing::Gap(gap)) => {
+                let store = keyed::Sessions::new(gap);
+                return self.operate_by_key(
+                    node,
+                    keyed::Grouping { collector, store },
+                    Vec::new(),
+                    py,
+                );
+            }
+            Some(keyed::Windowing::Grid(grid)) => Some(grid),
+            None => None,
+        };
+        let has_one_group = grid.is_none() && node.1.keys.is_empty();
+        let mut store = keyed::Panes::new(grid, &collector);
+        if has_one_group {
+            store = store.with_group_of_all(&collector, py)?;
+        }
+        self.operate_by_key(node, keyed::Grouping { collector, store }, Vec::new(), py)
     }
 }
 
@@ -191,6 +233,76 @@ impl Chain {
         rescue: Option<Rescue>,
     ) -> PyResult<()> {
         self.operate(node, Route::new(predicates.len()), Some(predicates), rescue)
+    }
+
+    fn aggregate(
+        &mut self,
+        py: Python<'_>,
+        node: KeyedNode<'_>,
+        reduction: keyed::Reduction<'_>,
+        window: Option<keyed::Windowing>,
+    ) -> PyResult<()> {
+        self.group(node, keyed::Results::new(reduction)?, window, py)
+    }
+
+    fn join(
+        &mut self,
+        py: Python<'_>,
+        node: KeyedNode<'_>,
+        pairing: keyed::Pairing,
+        window: Option<keyed::Windowing>,
+        within: Option<Time>,
+    ) -> PyResult<()> {
+        let pairs = keyed::Pairs::new(pairing);
+        match (window, within) {
+            (None, None) => self.operate_by_key(node, keyed::HashJoin::new(pairs), Vec::new(), py),
+            (None, Some(within)) => self.operate_by_key(
+                node,
+                keyed::IntervalJoin::new(pairs, within),
+                Vec::new(),
+                py,
+            ),
+            (window, _) => self.group(node, pairs, window, py),
+        }
+    }
+
+    /// An async function takes the state and the item as one pair.
+    fn map_with_state(
+        &mut self,
+        py: Python<'_>,
+        node: KeyedNode<'_>,
+        function: (Object, bool),
+        ttl: Option<Time>,
+    ) -> PyResult<()> {
+        let plain = (!function.1).then(|| function.0.clone());
+        self.operate_by_key(
+            node,
+            keyed::MapWithState::new(plain, ttl),
+            vec![function],
+            py,
+        )
+    }
+
+    fn distinct(&mut self, py: Python<'_>, node: KeyedNode<'_>, ttl: Option<Time>) -> PyResult<()> {
+        self.operate_by_key(node, keyed::Distinct::new(ttl), Vec::new(), py)
+    }
+
+    fn batch_by_key(
+        &mut self,
+        py: Python<'_>,
+        node: KeyedNode<'_>,
+        size: usize,
+        timeout: Option<Time>,
+    ) -> PyResult<()> {
+        self.operate_by_key(node, keyed::KeyedBatch::new(size, timeout), Vec::new(), py)
+    }
+
+    /// Gives the operator that was added last a state from `Driver.snapshot`.
+    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
+        match self.0.as_mut().ok_or_else(taken)?.operator() {
+            Some((_, operator)) => operator.restore(state),
+            None => Err(PyRuntimeError::new_err("this chain ends in no operator")),
+        }
     }
 
     /// Sends each item to the edges of its port.

@@ -1,7 +1,6 @@
 //! What the thread driver and the task driver share: every pause but the act of waiting.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use npipeline_core::marker::{Marker, Origin, Relay};
 use pyo3::exceptions::PyRuntimeError;
@@ -14,10 +13,11 @@ use super::segment::Segment;
 use super::{Awaited, Chain, Context, Fault, Pause, Pull, Suspension, Wait};
 use crate::call::call_method;
 use crate::channel::ChannelBase;
+use crate::clock;
 use crate::exclusive::{Exclusive, Guard};
 use crate::object::{Object, Traversal, visit_all};
 use crate::signal::Signal;
-use crate::state::{Flag, StageState};
+use crate::state::{Flag, NodeState, StageState};
 
 /// What a driver has to do about a pause.
 pub(super) enum Duty {
@@ -123,11 +123,7 @@ impl Pump {
         wait: Wait,
         signal: &Py<Signal>,
     ) -> (PyResult<Object>, Option<Object>) {
-        let timeout = wait.until.map(|until| {
-            until
-                .saturating_duration_since(Instant::now())
-                .as_secs_f64()
-        });
+        let until = wait.until.map(clock::seconds_at);
         let (edges, reason, channel) = match wait.on {
             Awaited::Input(edges) => (edges, "input", None),
             Awaited::Room(edge) => (vec![edge], "room", None),
@@ -136,7 +132,7 @@ impl Pump {
         };
         let name = intern!(self.context.py(), "wait");
         (
-            self.call_host(name, (signal, timeout, edges, reason)),
+            self.call_host(name, (signal, until, edges, reason)),
             channel,
         )
     }
@@ -257,6 +253,19 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// Gives each operator's node and state. The driver must be waiting for input.
+    fn snapshot(&self, py: Python<'_>) -> PyResult<Vec<(Py<NodeState>, Object)>> {
+        let (mut pump, mut states) = (self.pump()?, Vec::new());
+        let mut next = pump.chain.as_mut();
+        while let Some(segment) = next {
+            if let Some((node, operator)) = segment.operator() {
+                states.push((node.clone_ref(py), operator.snapshot(py)?));
+            }
+            next = segment.upstream_mut();
+        }
+        Ok(states)
     }
 
     /// Lets go of every item. Gives the iterators left unfinished, each with its node, to close.

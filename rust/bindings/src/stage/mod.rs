@@ -40,6 +40,7 @@ pub use thread_driver::ThreadDriver;
 use crate::call::{self, Raised, Sent};
 use crate::object::{Object, Traversal};
 use crate::state::{NodeState, StageState};
+use crate::stateful::Stateful;
 
 type Pull = Result<Object, Pause>;
 
@@ -185,6 +186,11 @@ trait Link: Send + Sync {
 
     /// Gives up an unfinished iterator, with the node that it belongs to.
     fn take_iterator(&mut self) -> Option<(&Py<NodeState>, Object)> {
+        None
+    }
+
+    /// Its node and its operator, if it is one.
+    fn operator(&mut self) -> Option<(&Py<NodeState>, &mut dyn Stateful)> {
         None
     }
 

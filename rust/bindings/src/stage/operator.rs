@@ -14,8 +14,10 @@ use super::segment::Segment;
 use super::step::unawaited;
 use super::{Context, Link, Pause, Pull, run_inline};
 use crate::call::{self, Function, call_method};
+use crate::clock;
 use crate::object::{Object, Traversal, visit_all};
 use crate::state::NodeState;
+use crate::stateful::Stateful;
 
 /// Input that never pauses would hide a deadline, so the clock is also read every so many items.
 const ITEMS_BETWEEN_CLOCKS: u32 = 256;
@@ -71,6 +73,23 @@ impl<O: Operator<Object>> OperatorLink<O> {
         }
     }
 
+    #[inline]
+    fn now(&self, context: &Context) -> Result<Instant, Pause> {
+        clock::now(context.stage.get().manual_clock.as_ref())
+            .map_err(|error| Pause::fault(context.py(), &self.node, error))
+    }
+
+    fn now_if_due(
+        &self,
+        until: Option<Instant>,
+        context: &Context,
+    ) -> Result<Option<Instant>, Pause> {
+        let Some(until) = until else {
+            return Ok(None);
+        };
+        Ok(Some(self.now(context)?).filter(|now| *now >= until))
+    }
+
     #[inline(always)]
     fn next_event(
         &mut self,
@@ -78,12 +97,11 @@ impl<O: Operator<Object>> OperatorLink<O> {
         until: Option<Instant>,
         context: &mut Context,
     ) -> Result<Event<Object>, Pause> {
-        let is_due = || until.filter(|until| *until <= Instant::now());
         // A reply is for the upstream, which must be pulled before anything else can suspend.
         if until.is_some() && context.reply.is_none() {
             self.items_since_clock = (self.items_since_clock + 1) % ITEMS_BETWEEN_CLOCKS;
             if self.items_since_clock == 0
-                && let Some(now) = is_due()
+                && let Some(now) = self.now_if_due(until, context)?
             {
                 return Ok(Event::Time(now));
             }
@@ -96,10 +114,11 @@ impl<O: Operator<Object>> OperatorLink<O> {
                 Ok(Event::End)
             }
             Err(Pause::Marker(marker)) => {
-                self.marker = Some(marker);
+                let is_passed = !O::STARTS_ORIGIN || matches!(marker, Marker::Barrier(_));
+                self.marker = is_passed.then_some(marker);
                 Ok(Event::Marker(marker))
             }
-            Err(Pause::Wait(mut wait)) => match is_due() {
+            Err(Pause::Wait(mut wait)) => match self.now_if_due(until, context)? {
                 Some(now) => Ok(Event::Time(now)),
                 None => {
                     wait.until = wait.until.into_iter().chain(until).min();
@@ -260,7 +279,7 @@ fn failed(error: PyErr, py: Python<'_>) -> Reply<Object> {
     Reply::Failed(Object::from_error(py, error))
 }
 
-impl<O: Operator<Object> + Send + Sync> Link for OperatorLink<O> {
+impl<O: Operator<Object> + Stateful + Send + Sync> Link for OperatorLink<O> {
     fn pull(&mut self, context: &mut Context) -> Pull {
         if let Some(awaiting) = self.suspended.take() {
             self.resume(awaiting, context)?;
@@ -285,7 +304,11 @@ impl<O: Operator<Object> + Send + Sync> Link for OperatorLink<O> {
                         return Err(pause);
                     }
                 },
-                Step::Clock => Event::Time(Instant::now()),
+                Step::Clock => Event::Time(self.now(context)?),
+                Step::Fail(error) => {
+                    let py = context.py();
+                    return Err(Pause::fault(py, &self.node, error.into_error(py)));
+                }
                 Step::Reject {
                     item,
                     error,
@@ -316,7 +339,12 @@ impl<O: Operator<Object> + Send + Sync> Link for OperatorLink<O> {
         Some((&self.node, self.operator.take_iterator()?))
     }
 
+    fn operator(&mut self) -> Option<(&Py<NodeState>, &mut dyn Stateful)> {
+        Some((&self.node, &mut self.operator))
+    }
+
     fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        self.operator.visit(visit)?;
         self.functions
             .iter()
             .try_for_each(|user| user.function.visit(visit))?;

@@ -11,6 +11,7 @@ use super::{Context, Link, Pause, Pull};
 use crate::call::Raised;
 use crate::object::{Object, Traversal};
 use crate::state::NodeState;
+use crate::stateful::Stateful;
 
 pub enum Feed {
     Source(SourceFeed),
@@ -194,6 +195,13 @@ impl Segment {
     pub fn take_iterator(&mut self) -> Option<(&Py<NodeState>, Object)> {
         match &mut self.feed {
             Feed::Link(link) => link.take_iterator(),
+            Feed::Source(_) | Feed::Edges(_) => None,
+        }
+    }
+
+    pub fn operator(&mut self) -> Option<(&Py<NodeState>, &mut dyn Stateful)> {
+        match &mut self.feed {
+            Feed::Link(link) => link.operator(),
             Feed::Source(_) | Feed::Edges(_) => None,
         }
     }

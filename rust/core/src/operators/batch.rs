@@ -8,7 +8,7 @@ use crate::operator::{Event, Operator, Ports, Step};
 pub struct Batch<T> {
     size: usize,
     timeout: Option<Duration>,
-    items: Vec<T>,
+    pub items: Vec<T>,
     deadline: Option<Instant>,
     is_due: bool,
     ended: bool,

@@ -2,7 +2,7 @@ use crate::operator::{Event, Operator, Step};
 
 /// Passes the first items, and is done without asking for one more.
 pub struct Take<T> {
-    remaining: u64,
+    pub remaining: u64,
     item: Option<T>,
 }
 

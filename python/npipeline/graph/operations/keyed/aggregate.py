@@ -1,0 +1,150 @@
+"""Reducing the items of each key, and perhaps of each window."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from operator import iadd
+from typing import Any, NamedTuple
+
+from npipeline._core import Selector
+from npipeline.graph.operations.base import Assembly
+from npipeline.graph.operations.keyed.base import KeyedNode, KeyedOperation, Timing, check_timing
+from npipeline.graph.operations.keyed.times import Calendar, Timekeeper, layout_of, zone_of
+from npipeline.model.aggregated import Aggregated, Windowed
+from npipeline.model.kinds import NodeKind
+from npipeline.model.reducers import Count, Fold, Max, Mean, Min, Sum
+from npipeline.model.selectors import check_selector
+from npipeline.model.windows import Session
+from npipeline.nodes.aggregate import AggregateNode
+from npipeline.nodes.base import overrides
+
+_OF_FIELDS = (Count, Sum, Mean, Min, Max)
+
+
+class Folding(NamedTuple):
+    """A fold's functions."""
+
+    make_initial: Callable[[], Any]
+    step: Callable[[Any, Any], Any]
+    merge: Callable[[Any, Any], Any] | None
+    finish: Callable[[Any], Any] | None = None
+
+
+class Reduction(NamedTuple):
+    """What the core makes of each group."""
+
+    reducers: list[tuple[str, Any]]
+    names: list[Any] | None
+    record: type
+    key_names: str | tuple[str, ...] | None
+    calendar: Calendar
+    create_output: Callable[[Any], Any] | None
+
+
+class _Aggregating(KeyedOperation):
+    def add(
+        self,
+        assembly: Assembly,
+        reducers: list[tuple[str, Any]],
+        names: list[Any] | None = None,
+        create_output: Callable[[Any], Any] | None = None,
+    ) -> None:
+        window = self.timing.window
+        if isinstance(window, Session):
+            reducers = [(kind, _mergeable(detail, self.timing)) for kind, detail in reducers]
+        record = Windowed if window else Aggregated
+        calendar = Calendar(zone_of(window))
+        reduction = Reduction(reducers, names, record, self._key_names(), calendar, create_output)
+        assembly.chain.aggregate(self.enter(assembly), reduction, layout_of(window))
+
+    def _key_names(self) -> str | tuple[str, ...] | None:
+        key = self.keys[0] if self.keys else ()
+        parts = key if isinstance(key, tuple) else [key]
+        return key if all(isinstance(part, str) for part in parts) else None
+
+
+class Aggregate(_Aggregating):
+    """`Outlet.aggregate`."""
+
+    kind = NodeKind.AGGREGATE
+    label = "aggregate"
+
+    def __init__(self, reducer: Any, key: Any, timing: Timing) -> None:
+        self._names = list(reducer) if isinstance(reducer, Mapping) else None
+        self._reducers = list(reducer.values()) if self._names else [reducer]
+        for each in self._reducers:
+            if not isinstance(each, (*_OF_FIELDS, Fold)):
+                raise TypeError(
+                    "aggregate(): expected Count(), Sum(...), Mean(...), Min(...), Max(...), "
+                    f"Fold(...) or a dict of them, got {each!r}"
+                )
+        if key is not None:
+            check_selector("aggregate", "key", key)
+            self.keys = (key,)
+        self.timing = timing
+
+    def selectors(self, inlet: int) -> Iterator[tuple[str, Any]]:
+        """Give the key, the time, and what the reducers read."""
+        yield from super().selectors(inlet)
+        for each in self._reducers:
+            yield "field", each.step if isinstance(each, Fold) else each.field
+
+    def output_type(self, received: Any) -> Any:
+        """Give its record class."""
+        return Windowed if self.timing.window else Aggregated
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Add the native operator."""
+        self.add(assembly, list(map(_described, self._reducers)), self._names)
+
+
+class NodeAggregate(KeyedNode, _Aggregating):
+    """An `AggregateNode`."""
+
+    base = AggregateNode
+    item_hooks = (
+        *("get_key", "get_time", "create_accumulator", "accumulate"),
+        *("merge_accumulators", "get_result", "create_output"),
+    )
+
+    def read_node(self) -> None:
+        """Take its key and its timing."""
+        node = self.node
+        if node.window is not None and not overrides(node, "get_time", AggregateNode):
+            raise TypeError(f"{self.label} has a window, so it must define get_time()")
+        times = [node.get_time if node.window else None]
+        self.keys = (node.get_key,)
+        self.timing = check_timing(self.label, node.window, None, times, node.lateness, node.idle)
+
+    async def lower(self, assembly: Assembly) -> None:
+        """Add the native operator, with the node as its one fold."""
+        self.read_node_again()
+        node = self.node
+        merges = overrides(node, "merge_accumulators", AggregateNode)
+        merge = node.merge_accumulators if merges else None
+        fold = Folding(node.create_accumulator, node.accumulate, merge, node.get_result)
+        self.add(assembly, [("Fold", fold)], None, node.create_output)
+
+
+def _described(reducer: Any) -> tuple[str, Any]:
+    if isinstance(reducer, Fold):
+        return "Fold", Folding(reducer.make_initial, reducer.step, reducer.merge)
+    return next(cls.__name__ for cls in _OF_FIELDS if isinstance(reducer, cls)), reducer.field
+
+
+def _mergeable(fold: Any, timing: Timing) -> Any:
+    """An item may bridge two sessions, so a fold that cannot merge keeps its items."""
+    if not isinstance(fold, Folding) or fold.merge is not None:
+        return fold
+    select, keeper = Selector(timing.times[0] if timing.times else None), Timekeeper(None, False)
+
+    def keep(items: list[Any], item: object) -> list[Any]:
+        items.append(item)
+        return items
+
+    def finish(items: list[Any]) -> Any:
+        if timing.times:
+            items.sort(key=lambda item: keeper.read(select.read(item), None)[0])
+        value = reduce(fold.step, items, fold.make_initial())
+        return fold.finish(value) if fold.finish else value
+
+    return Folding(list, keep, iadd, finish)

@@ -1,0 +1,120 @@
+//! Collects items by key and window, and gives each group's outputs when it closes.
+//!
+//! A [`Store`] says which group an item is in, and a [`Collector`] what a group is: the
+//! accumulators of an aggregate, or the two sides of a join.
+
+use npipeline_core::operator::Step;
+use npipeline_core::watermark::Time;
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+
+use super::grid::Grid;
+use super::{Arrival, Progress, Refusal, Rule, Stateful};
+use crate::object::{Object, Traversal};
+
+pub type Span = (Time, Time);
+
+#[derive(FromPyObject)]
+pub enum Windowing {
+    Gap(Time),
+    Grid(Grid),
+}
+
+pub trait Collector {
+    type Group;
+
+    fn empty(&self) -> PyResult<Self::Group>;
+
+    /// If it fails, the group is as it was.
+    fn add(&self, group: &mut Self::Group, port: usize, item: &Object) -> PyResult<()>;
+
+    fn can_merge(&self) -> bool;
+
+    fn merge(&self, group: &mut Self::Group, other: &Self::Group) -> PyResult<()>;
+
+    /// Takes a group that has closed, once `next` has nothing more to give.
+    fn close(&mut self, closed: Closed<Self::Group>, is_naive: bool) -> Option<Step<Object>>;
+
+    fn next(&mut self) -> Option<Step<Object>> {
+        None
+    }
+
+    fn save(&self, group: &Self::Group, py: Python<'_>) -> PyResult<Object>;
+
+    fn load(&self, saved: &Bound<'_, PyAny>) -> PyResult<Self::Group>;
+
+    fn visit_group(group: &Self::Group, visit: PyVisit<'_>) -> Traversal;
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal;
+
+    #[inline]
+    fn starting_with(&self, arrival: &Arrival<'_>) -> PyResult<Self::Group> {
+        let mut group = self.empty()?;
+        self.add(&mut group, arrival.port, arrival.item)?;
+        Ok(group)
+    }
+}
+
+pub struct Closed<G> {
+    pub key: Object,
+    pub group: G,
+    pub span: Option<Span>,
+}
+
+pub trait Store<C: Collector> {
+    fn add(&mut self, collector: &C, arrival: Arrival<'_>) -> Result<(), Refusal>;
+
+    fn due(&self) -> Time;
+
+    /// Gives a group that the watermark has closed, in the order of their ends.
+    fn close_next(&mut self, collector: &C, watermark: Time) -> PyResult<Option<Closed<C::Group>>>;
+
+    fn snapshot(&self, collector: &C, py: Python<'_>) -> PyResult<Object>;
+
+    fn restore(&mut self, collector: &C, state: &Bound<'_, PyAny>) -> PyResult<()>;
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal;
+}
+
+pub struct Grouping<C, S> {
+    pub collector: C,
+    pub store: S,
+}
+
+impl<C: Collector, S: Store<C>> Rule for Grouping<C, S> {
+    #[inline]
+    fn add(&mut self, arrival: Arrival<'_>) -> Result<(), Refusal> {
+        self.store.add(&self.collector, arrival)
+    }
+
+    #[inline]
+    fn next(&mut self, progress: Progress) -> Option<Step<Object>> {
+        let mut step = self.collector.next();
+        while step.is_none() && self.store.due() <= progress.watermark {
+            step = match self.store.close_next(&self.collector, progress.watermark) {
+                Ok(closed) => self.collector.close(closed?, progress.is_naive),
+                Err(error) => Some(Step::Fail(error.into())),
+            };
+        }
+        step
+    }
+
+    fn due(&self) -> Time {
+        self.store.due()
+    }
+}
+
+impl<C: Collector, S: Store<C>> Stateful for Grouping<C, S> {
+    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
+        self.store.snapshot(&self.collector, py)
+    }
+
+    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.store.restore(&self.collector, state)
+    }
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        self.collector.visit(visit)?;
+        self.store.visit(visit)
+    }
+}

@@ -1,0 +1,134 @@
+//! A join of rows whose times are close. A match goes out at once.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use npipeline_core::operator::Step;
+use npipeline_core::watermark::{EARLIEST, NEVER, Time};
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+
+use super::grouping::Collector;
+use super::pairs::{Pairs, can_match};
+use super::table::{Key, Table};
+use super::{Arrival, Progress, Refusal, Rule, Stateful, to_object};
+use crate::object::{Object, Traversal, visit_all};
+
+/// Its time, the item, and whether it has matched.
+type Row = (Time, Object, bool);
+
+pub struct IntervalJoin {
+    pairs: Pairs,
+    within: Time,
+    /// The rows of each side, in order of time.
+    keys: Table<[VecDeque<Row>; 2]>,
+    /// The time, slot and side of every row.
+    agenda: BinaryHeap<Reverse<(Time, usize, usize)>>,
+    /// An item before this might have matched a row that is gone.
+    released_until: Time,
+}
+
+impl IntervalJoin {
+    pub fn new(pairs: Pairs, within: Time) -> Self {
+        Self {
+            pairs,
+            within,
+            keys: Table::default(),
+            agenda: BinaryHeap::new(),
+            released_until: EARLIEST,
+        }
+    }
+
+    fn keep(&mut self, slot: usize, side: usize, row: Row) {
+        let rows = &mut self.keys.value(slot)[side];
+        self.agenda.push(Reverse((row.0, slot, side)));
+        rows.insert(rows.partition_point(|other| other.0 <= row.0), row);
+    }
+
+    fn release_oldest(&mut self) -> Option<()> {
+        let due = self.due();
+        let Reverse((_, slot, side)) = self.agenda.pop()?;
+        let sides = self.keys.value(slot);
+        let (_, item, is_matched) = sides[side].pop_front()?;
+        if sides.iter().all(VecDeque::is_empty) {
+            self.keys.remove(slot);
+        }
+        if !is_matched {
+            self.pairs.unmatched(side, item);
+        }
+        self.released_until = due;
+        Some(())
+    }
+}
+
+impl Rule for IntervalJoin {
+    #[inline]
+    fn add(&mut self, arrival: Arrival<'_>) -> Result<(), Refusal> {
+        let Arrival {
+            port, item, time, ..
+        } = arrival;
+        if time < arrival.own_watermark.max(self.released_until) {
+            return Err(Refusal::Late);
+        }
+        // One that cannot match waits its turn all the same, to leave in order of time.
+        let can_match = can_match(&arrival.key.object);
+        let slot = match self.keys.find(&arrival.key)? {
+            Some(slot) => slot,
+            None => self.keys.insert(arrival.key, Default::default()),
+        };
+        let (others, mut is_matched) = (&mut self.keys.value(slot)[1 - port], false);
+        let first = others.partition_point(|other| other.0 < time - self.within);
+        let near = others.range_mut(first..);
+        for other in near.take_while(|other| can_match && other.0 <= time + self.within) {
+            (is_matched, other.2) = (true, true);
+            self.pairs.matched(port, item, &other.1);
+        }
+        self.keep(slot, port, (time, item.clone(), is_matched));
+        Ok(())
+    }
+
+    #[inline]
+    fn next(&mut self, progress: Progress) -> Option<Step<Object>> {
+        let mut step = self.pairs.next();
+        while step.is_none() && self.due() <= progress.watermark {
+            self.release_oldest()?;
+            step = self.pairs.next();
+        }
+        step
+    }
+
+    #[inline]
+    fn due(&self) -> Time {
+        let oldest = self.agenda.peek();
+        oldest.map_or(NEVER, |Reverse((time, ..))| time + self.within + 1)
+    }
+}
+
+impl Stateful for IntervalJoin {
+    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
+        let keys = self.keys.iter().map(|(key, sides)| {
+            let sides = sides.each_ref().map(|rows| Vec::from(rows.clone()));
+            (key.object.clone(), sides)
+        });
+        to_object((self.released_until, keys.collect::<Vec<_>>()), py)
+    }
+
+    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
+        let keys: Vec<(Object, [Vec<Row>; 2])>;
+        (self.released_until, keys) = state.extract()?;
+        for (key, sides) in keys {
+            let slot = self.keys.insert(Key::new(key)?, Default::default());
+            for (side, rows) in sides.into_iter().enumerate() {
+                rows.into_iter().for_each(|row| self.keep(slot, side, row));
+            }
+        }
+        Ok(())
+    }
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        self.pairs.visit(visit)?;
+        self.keys.visit(visit, |sides| {
+            visit_all(sides.iter().flatten().map(|row| &row.1), visit)
+        })
+    }
+}

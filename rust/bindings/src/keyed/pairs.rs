@@ -1,0 +1,162 @@
+//! A join's outputs, and its groups when it has windows.
+
+use std::collections::VecDeque;
+
+use npipeline_core::operator::Step;
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use smallvec::SmallVec;
+
+use super::grouping::{Closed, Collector};
+use super::{rejection, to_object};
+use crate::call::call;
+use crate::object::{Object, Traversal, visit_all};
+
+/// The left and the right rows of one key.
+pub type Sides = [SmallVec<[Object; 1]>; 2];
+
+#[derive(FromPyObject)]
+pub struct Pairing {
+    /// For each side, whether its rows without a match are wanted.
+    keeps_unmatched: [bool; 2],
+    /// Makes the output of a match, of a left row alone and of a right row alone. By default it
+    /// is a pair.
+    makers: [Option<Object>; 3],
+}
+
+pub struct Pairs {
+    pairing: Pairing,
+    waiting: VecDeque<[Option<Object>; 2]>,
+    /// A closed group, and how many of its pairs have been given.
+    crossing: Option<(Sides, usize)>,
+}
+
+/// As SQL's `NULL`, a key that is or holds `None` equals nothing.
+#[inline]
+pub fn can_match(key: &Object) -> bool {
+    match key.bind().cast::<PyTuple>() {
+        Ok(parts) => parts.iter().all(|part| can_match(&part.into())),
+        Err(_) => !key.bind().is_none(),
+    }
+}
+
+impl Pairs {
+    pub fn new(pairing: Pairing) -> Self {
+        Self {
+            pairing,
+            waiting: VecDeque::new(),
+            crossing: None,
+        }
+    }
+
+    #[inline]
+    pub fn matched(&mut self, port: usize, row: &Object, other: &Object) {
+        let mut pair = [Some(row.clone()), Some(other.clone())];
+        pair.swap(0, port);
+        self.waiting.push_back(pair);
+    }
+
+    #[inline]
+    pub fn unmatched(&mut self, port: usize, row: Object) {
+        if self.pairing.keeps_unmatched[port] {
+            let mut pair = [Some(row), None];
+            pair.swap(0, port);
+            self.waiting.push_back(pair);
+        }
+    }
+
+    #[inline]
+    fn output(&self, pair: [Option<Object>; 2]) -> Step<Object> {
+        let (maker, rows) = match &pair {
+            [Some(left), Some(_)] => (0, left),
+            [Some(left), None] => (1, left),
+            [None, right] => (2, right.as_ref().expect("a pair has a row")),
+        };
+        let py = rows.py();
+        let as_tuple = || to_object((pair[0].clone(), pair[1].clone()), py);
+        let Some(maker) = &self.pairing.makers[maker] else {
+            return as_tuple()
+                .map_or_else(|error| Step::Fail(error.into()), |pair| Step::Emit(0, pair));
+        };
+        let arguments: SmallVec<[Object; 2]> = pair.iter().flatten().cloned().collect();
+        match (call(maker, &arguments).map_err(PyErr::from), as_tuple) {
+            (Ok(output), _) => Step::Emit(0, output),
+            (Err(error), as_tuple) => match as_tuple() {
+                Ok(pair) => rejection(pair, error, true),
+                Err(error) => Step::Fail(error.into()),
+            },
+        }
+    }
+}
+
+impl Collector for Pairs {
+    type Group = Sides;
+
+    fn empty(&self) -> PyResult<Sides> {
+        Ok(Sides::default())
+    }
+
+    #[inline]
+    fn add(&self, group: &mut Sides, port: usize, item: &Object) -> PyResult<()> {
+        group[port].push(item.clone());
+        Ok(())
+    }
+
+    fn can_merge(&self) -> bool {
+        true
+    }
+
+    fn merge(&self, group: &mut Sides, other: &Sides) -> PyResult<()> {
+        for (rows, more) in group.iter_mut().zip(other) {
+            rows.extend(more.iter().cloned());
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, closed: Closed<Sides>, _is_naive: bool) -> Option<Step<Object>> {
+        if can_match(&closed.key) && closed.group.iter().all(|rows| !rows.is_empty()) {
+            self.crossing = Some((closed.group, 0));
+        } else {
+            for (port, rows) in closed.group.into_iter().enumerate() {
+                rows.into_iter().for_each(|row| self.unmatched(port, row));
+            }
+        }
+        self.next()
+    }
+
+    #[inline]
+    fn next(&mut self) -> Option<Step<Object>> {
+        let pair = self.waiting.pop_front().or_else(|| {
+            let ([left, right], done) = self.crossing.as_mut()?;
+            let Some(row) = left.get(*done / right.len()) else {
+                self.crossing = None;
+                return None;
+            };
+            *done += 1;
+            Some([row, &right[(*done - 1) % right.len()]].map(|row| Some(row.clone())))
+        })?;
+        Some(self.output(pair))
+    }
+
+    fn save(&self, group: &Sides, py: Python<'_>) -> PyResult<Object> {
+        to_object((group[0].to_vec(), group[1].to_vec()), py)
+    }
+
+    fn load(&self, saved: &Bound<'_, PyAny>) -> PyResult<Sides> {
+        Ok(saved.extract::<[Vec<Object>; 2]>()?.map(SmallVec::from_vec))
+    }
+
+    fn visit_group(group: &Sides, visit: PyVisit<'_>) -> Traversal {
+        visit_all(group.iter().flatten(), visit)
+    }
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        visit_all(self.pairing.makers.iter().flatten(), visit)?;
+        visit_all(self.waiting.iter().flatten().flatten(), visit)?;
+        visit_all(
+            self.crossing.iter().flat_map(|(sides, _)| sides).flatten(),
+            visit,
+        )
+    }
+}

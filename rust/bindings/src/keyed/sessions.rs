@@ -1,0 +1,190 @@
+//! Groups each key's items into sessions, which end a gap after their last item.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use npipeline_core::watermark::{EARLIEST, NEVER, Time};
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+
+use super::grouping::{Closed, Collector, Store};
+use super::table::{Key, Table};
+use super::{Arrival, Refusal, to_object};
+use crate::object::{Object, Traversal};
+
+struct Session<G> {
+    start: Time,
+    end: Time,
+    group: G,
+}
+
+struct History<G> {
+    /// In order, and apart.
+    open: VecDeque<Session<G>>,
+    /// An item before this would belong to a session that has been emitted.
+    closed_until: Time,
+    /// The time of its one valid entry in the agenda.
+    due: Time,
+}
+
+pub struct Sessions<C: Collector> {
+    gap: Time,
+    keys: Table<History<C::Group>>,
+    /// When to look at a slot. A session that has grown since is only entered again.
+    agenda: BinaryHeap<Reverse<(Time, usize)>>,
+    closed_until: Time,
+    /// The latest `closed_until` of any key that is no longer kept.
+    forgotten_until: Time,
+}
+
+impl<C: Collector> Sessions<C> {
+    pub fn new(gap: Time) -> Self {
+        Self {
+            gap,
+            keys: Table::default(),
+            agenda: BinaryHeap::new(),
+            closed_until: EARLIEST,
+            forgotten_until: EARLIEST,
+        }
+    }
+
+    /// A key without sessions is kept while an item could reach back into its last.
+    fn next_event(&self, slot: usize) -> Time {
+        let (_, history) = self.keys.entry(slot);
+        let forget_at = history.closed_until.saturating_add(self.gap);
+        history.open.front().map_or(forget_at, |first| first.end)
+    }
+
+    #[inline]
+    fn schedule(&mut self, slot: usize) {
+        let (due, history) = (self.next_event(slot), self.keys.value(slot));
+        if due < history.due {
+            history.due = due;
+            self.agenda.push(Reverse((due, slot)));
+        }
+    }
+
+    fn insert(&mut self, key: Key, open: VecDeque<Session<C::Group>>, closed_until: Time) {
+        let history = History {
+            open,
+            closed_until,
+            due: NEVER,
+        };
+        let slot = self.keys.insert(key, history);
+        self.schedule(slot);
+    }
+}
+
+impl<C: Collector> Store<C> for Sessions<C> {
+    #[inline]
+    fn add(&mut self, collector: &C, arrival: Arrival<'_>) -> Result<(), Refusal> {
+        let (start, end) = (arrival.time, arrival.time + self.gap);
+        let watermark = arrival.own_watermark.max(self.closed_until);
+        let alone = || {
+            let group = collector.starting_with(&arrival);
+            group.map(|group| Session { start, end, group })
+        };
+        let Some(slot) = self.keys.find(&arrival.key)? else {
+            if end <= watermark || start < self.forgotten_until {
+                return Err(Refusal::Late);
+            }
+            let open = VecDeque::from([alone()?]);
+            self.insert(arrival.key, open, self.forgotten_until);
+            return Ok(());
+        };
+        let History {
+            open, closed_until, ..
+        } = self.keys.value(slot);
+        // No session is shorter than the gap, so an item touches at most two.
+        let first = open.partition_point(|session| session.end <= start);
+        let touched = open
+            .range(first..)
+            .take_while(|each| each.start < end)
+            .count();
+        let last_end = open
+            .range(first..first + touched)
+            .last()
+            .map(|each| each.end);
+        if end.max(last_end.unwrap_or(end)) <= watermark || start < *closed_until {
+            return Err(Refusal::Late);
+        }
+        match touched {
+            0 => open.insert(first, alone()?),
+            _ => collector.add(&mut open[first].group, arrival.port, arrival.item)?,
+        }
+        if touched > 1
+            && let Some(later) = open.remove(first + 1)
+        {
+            let merged = collector.merge(&mut open[first].group, &later.group);
+            merged.map_err(Refusal::Fatal)?;
+            open[first].end = later.end;
+        }
+        let session = &mut open[first];
+        (session.start, session.end) = (session.start.min(start), session.end.max(end));
+        self.schedule(slot);
+        Ok(())
+    }
+
+    #[inline]
+    fn due(&self) -> Time {
+        self.agenda.peek().map_or(NEVER, |Reverse((due, _))| *due)
+    }
+
+    fn close_next(&mut self, _: &C, watermark: Time) -> PyResult<Option<Closed<C::Group>>> {
+        while self.due() <= watermark
+            && let Some(Reverse((due, slot))) = self.agenda.pop()
+        {
+            let Some(history) = self.keys.get_mut(slot).filter(|each| each.due == due) else {
+                continue;
+            };
+            history.due = NEVER;
+            if self.next_event(slot) > due {
+                self.schedule(slot);
+                continue;
+            }
+            let history = self.keys.value(slot);
+            let Some(Session { start, end, group }) = history.open.pop_front() else {
+                self.forgotten_until = self.forgotten_until.max(history.closed_until);
+                self.keys.remove(slot);
+                continue;
+            };
+            (history.closed_until, self.closed_until) = (end, end);
+            self.schedule(slot);
+            let (key, span) = (self.keys.entry(slot).0.object.clone(), Some((start, end)));
+            return Ok(Some(Closed { key, group, span }));
+        }
+        Ok(None)
+    }
+
+    fn snapshot(&self, collector: &C, py: Python<'_>) -> PyResult<Object> {
+        let save = |each: &Session<_>| Ok((each.start, each.end, collector.save(&each.group, py)?));
+        let keys = self.keys.iter().map(|(key, history)| {
+            let open: Vec<_> = history.open.iter().map(save).collect::<PyResult<_>>()?;
+            Ok((key.object.clone(), history.closed_until, open))
+        });
+        let keys: Vec<_> = keys.collect::<PyResult<_>>()?;
+        to_object((self.closed_until, self.forgotten_until, keys), py)
+    }
+
+    fn restore(&mut self, collector: &C, state: &Bound<'_, PyAny>) -> PyResult<()> {
+        type Saved = (Time, Time, Object);
+        let keys: Vec<(Object, Time, Vec<Saved>)>;
+        (self.closed_until, self.forgotten_until, keys) = state.extract()?;
+        for (key, closed_until, open) in keys {
+            let load = |(start, end, group): Saved| {
+                let group = collector.load(&group.bind())?;
+                Ok(Session { start, end, group })
+            };
+            let open = open.into_iter().map(load).collect::<PyResult<_>>()?;
+            self.insert(Key::new(key)?, open, closed_until);
+        }
+        Ok(())
+    }
+
+    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
+        self.keys.visit(visit, |history| {
+            let mut sessions = history.open.iter();
+            sessions.try_for_each(|each| C::visit_group(&each.group, visit))
+        })
+    }
+}

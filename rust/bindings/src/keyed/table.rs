@@ -1,0 +1,131 @@
+//! A hash table by Python's hashing and equality, whose entries keep their slot.
+
+use hashbrown::HashTable;
+use pyo3::ffi;
+use pyo3::gc::PyVisit;
+use pyo3::prelude::*;
+
+use crate::call;
+use crate::object::{Object, Traversal};
+
+#[derive(Clone)]
+pub struct Key {
+    pub object: Object,
+    hash: u64,
+}
+
+impl Key {
+    #[inline]
+    pub fn new(object: Object) -> PyResult<Self> {
+        // An integer is its own hash, and the table needs all the bits to vary.
+        let product = u128::from(call::hash(&object)? as u64) * 0x9e37_79b9_7f4a_7c15;
+        let hash = (product >> 64) as u64 ^ product as u64;
+        Ok(Self { object, hash })
+    }
+}
+
+pub struct Table<V> {
+    index: HashTable<u32>,
+    /// In the order of insertion, as long as none is removed.
+    slots: Vec<Option<(Key, V)>>,
+    free: Vec<u32>,
+}
+
+impl<V> Default for Table<V> {
+    fn default() -> Self {
+        Self {
+            index: HashTable::new(),
+            slots: Vec::new(),
+            free: Vec::new(),
+        }
+    }
+}
+
+fn occupant<V>(slots: &[Option<(Key, V)>], slot: usize) -> &(Key, V) {
+    slots[slot].as_ref().expect("the slot is in use")
+}
+
+impl<V> Table<V> {
+    #[inline]
+    pub fn find(&self, key: &Key) -> PyResult<Option<usize>> {
+        for slot in self.index.iter_hash(key.hash) {
+            let (other, _) = occupant(&self.slots, *slot as usize);
+            if other.object.as_ptr() == key.object.as_ptr()
+                || (other.hash == key.hash
+                    && call::compare(&other.object, &key.object, ffi::Py_EQ)?)
+            {
+                return Ok(Some(*slot as usize));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds a key that is not there, and gives its slot.
+    #[inline]
+    pub fn insert(&mut self, key: Key, value: V) -> usize {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            u32::try_from(self.slots.len() - 1).expect("fewer keys than fit in memory")
+        });
+        let rehash = |other: &u32| occupant(&self.slots, *other as usize).0.hash;
+        self.index.insert_unique(key.hash, slot, rehash);
+        self.slots[slot as usize] = Some((key, value));
+        slot as usize
+    }
+
+    pub fn remove(&mut self, slot: usize) -> (Key, V) {
+        let (key, value) = self.slots[slot].take().expect("the slot is in use");
+        if let Ok(entry) = self
+            .index
+            .find_entry(key.hash, |other| *other as usize == slot)
+        {
+            entry.remove();
+        }
+        self.free.push(slot as u32);
+        (key, value)
+    }
+
+    #[inline]
+    pub fn value(&mut self, slot: usize) -> &mut V {
+        self.get_mut(slot).expect("the slot is in use")
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, slot: usize) -> Option<&mut V> {
+        Some(&mut self.slots.get_mut(slot)?.as_mut()?.1)
+    }
+
+    pub fn entry(&self, slot: usize) -> &(Key, V) {
+        occupant(&self.slots, slot)
+    }
+
+    /// One more than the highest slot.
+    pub fn extent(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Key, V)> {
+        self.slots.iter().flatten()
+    }
+
+    pub fn into_entries(self) -> Entries<V> {
+        self.slots.into_iter()
+    }
+
+    pub fn visit(&self, visit: PyVisit<'_>, each: impl Fn(&V) -> Traversal) -> Traversal {
+        visit_entries(&self.slots, visit, each)
+    }
+}
+
+pub type Entries<V> = std::vec::IntoIter<Option<(Key, V)>>;
+
+pub fn visit_entries<V>(
+    entries: &[Option<(Key, V)>],
+    visit: PyVisit<'_>,
+    each: impl Fn(&V) -> Traversal,
+) -> Traversal {
+    entries.iter().flatten().try_for_each(|(key, value)| {
+        key.object.visit(visit)?;
+        each(value)
+    })
+}
