@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any, TypeGuard, assert_type
 
 from npipeline import (
+    Aggregated,
     BatchNode,
     Channel,
     CompositeNode,
+    Count,
     DataStream,
     DeadLetter,
     Failure,
+    KeyedJoinNode,
     ListSink,
     LookupNode,
     Outlet,
@@ -20,7 +23,10 @@ from npipeline import (
     Retry,
     Skip,
     SourceNode,
+    Sum,
     TransformNode,
+    Tumbling,
+    Windowed,
 )
 from npipeline.connectors.csv import CsvSink, CsvSource
 
@@ -52,6 +58,17 @@ class Named(LookupNode[int, str, bytes, float]):
 
     def create_output(self, item: int, value: bytes | None) -> float:
         return 0.5
+
+
+class Repeat(KeyedJoinNode[int, int, str, bytes]):
+    def left_key(self, item: int) -> int:
+        return item
+
+    def right_key(self, item: str) -> int:
+        return len(item)
+
+    def create_output(self, left: int, right: str) -> bytes:
+        return right.encode() * left
 
 
 @dataclass
@@ -97,6 +114,21 @@ assert_type(
 assert_type(numbers.lookup(halve, key="real", cache=9), Outlet[tuple[int, float]])
 assert_type(numbers.via(Named, timeout=1), Outlet[float])
 assert_type(builder.dead_letters, Outlet[Failure])
+assert_type(numbers.aggregate(Count(), key=lambda number: number % 2), Outlet[Aggregated[Any, int]])
+assert_type(
+    numbers.aggregate({"n": Count(), "sum": Sum()}, window=Tumbling(1), time=float),
+    Outlet[Windowed[Any, dict[str, Any]]],
+)
+assert_type(numbers.join(spell, str, str), Outlet[tuple[int, str]])
+assert_type(numbers.join(spell, str, how="left"), Outlet[tuple[int, str | None]])
+assert_type(numbers.join(spell, str, how="right"), Outlet[tuple[int | None, str]])
+assert_type(numbers.join(spell, str, how="full"), Outlet[tuple[int | None, str | None]])
+assert_type(numbers.distinct().batch(2, key=bool), Outlet[list[int]])
+assert_type(numbers.map_with_state(lambda state, number: (state, number / 2), str), Outlet[float])
+repeat = builder.add_join(Repeat)
+builder.connect(numbers, repeat.left)
+builder.connect(spell, repeat.right)
+assert_type(repeat.take(1), Outlet[bytes])
 numbers.map(lambda number: {"n": number}).to(CsvSink("a.csv"))
 
 with PipelineRunner().stream(numbers) as items:
