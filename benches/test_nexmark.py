@@ -19,7 +19,10 @@ def events():
 
 
 def checksum(rows):
-    return sum(map(hash, rows))
+    total = 0
+    for row in rows:
+        total += hash(row)
+    return total
 
 
 class Checksum(SinkNode):
@@ -121,7 +124,8 @@ def user_sessions(flow, events):
 
 
 @pytest.mark.parametrize(("number", "loop"), [(1, currency_conversion), (2, selection)])
-def test_stateless_query(race, events, number, loop):
+def test_stateless_query(race, number, loop):
+    events = nexmark.Events(1_000_000)
     peers = {"loop": (lambda: loop(events), 0.95)}
     race(f"NEXMark {number}", len(events.bids), lambda: ours(number, events), peers)
 

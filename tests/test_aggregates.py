@@ -265,3 +265,27 @@ def test_build_finds_selectors_that_name_no_field():
         "unknown field: in 'aggregate', time 'when'",
         "unknown field: in 'join', key 'shpo'",
     ]
+
+
+def test_an_item_that_one_fold_has_taken_in_place_cannot_be_skipped():
+    picky = Fold(int, lambda total, item: total + fail_on(2)(item))
+    kept = source(range(4)).aggregate({"a": Fold(int, max), "b": picky}, on_error=Skip())
+    assert output(kept)[0].value == {"a": 3, "b": 4}
+    with pytest.raises(Boom):
+        output(source(range(4)).aggregate({"a": Fold(list, appended), "b": picky}, on_error=Skip()))
+
+
+def test_a_session_is_not_skipped_whole_for_one_item():
+    picky = Fold(int, lambda total, item: total + fail_on(2)(item))
+    with pytest.raises(Boom):
+        output(source(range(4)).aggregate(picky, window=Session(9), time=int, on_error=Skip()))
+
+
+def test_a_step_that_forgets_to_return_and_a_key_that_is_a_coroutine_are_errors():
+    async def fetch(item):
+        return item
+
+    with pytest.raises(TypeError, match="must return the accumulator"):
+        value_of(Fold(list, list.append), [1])
+    with pytest.raises(TypeError, match="returned a coroutine"):
+        output(source([1]).aggregate(Count(), key=lambda item: fetch(item)))

@@ -136,8 +136,9 @@ def test_a_late_item_says_how_late_and_what_to_do():
         output(counted([0, 61, 55, 65, 59], Tumbling(60), lateness=5))
     assert str(caught.value) == (
         "the item at 1970-01-01 00:00:59+00:00 is late: it is 0:00:06 behind the newest, and "
-        "lateness= allows 0:00:05. Raise lateness=, give lateness=None to wait for the end of "
-        "input, or give on_error= to set late items aside"
+        "lateness= allows 0:00:05. A join, or a step that reorders items, may be why. Raise "
+        "lateness=, give lateness=None to wait for the end of input, "
+        "or give on_error= to set late items aside"
     )
     assert notes(caught.value) == "in node 'count', at item 5"
 
@@ -308,3 +309,39 @@ def test_an_endless_stream_keeps_only_the_keys_of_open_windows(window):
 
     groups = counted(itertools.count(), window, key=new_key)
     assert max(output(groups.map(lambda group: len(alive)).take(5000))) <= 25
+
+
+@pytest.mark.parametrize("combine", ["merge", "concat"])
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_origins_survive_a_batch(combine, timeout):
+    builder = PipelineBuilder()
+    both = getattr(builder.add_source(range(1050)), combine)(builder.add_source(range(1050)))
+    groups = output(counted(both.batch(100, timeout).flatten().buffer(), Tumbling(10)))
+    assert [each.value for each in groups] == [20] * 105
+
+
+def test_a_session_that_its_origin_has_closed_takes_no_item_while_another_is_slow():
+    with pytest.raises(LateItemError), live(Session(10), origins=2) as (send, _, _):
+        send.channels[0].send_many_blocking([0, 12, 5])
+
+
+@pytest.mark.parametrize("zone", ["America/Caracas", "Australia/Lord_Howe", "America/New_York"])
+def test_local_hours_start_on_the_hour_and_no_two_starts_are_equal(zone):
+    times = quarters(datetime(2013, 1, 1, tzinfo=UTC), 365)
+    starts = [each.start for each in output(counted(times, Tumbling(HOUR, tz=zone)))]
+    # Where the clocks skip half an hour, that hour starts when they land.
+    assert sum(each.minute != 0 for each in starts) <= 1
+    assert len(set(starts)) == len(starts)
+
+
+def test_a_sliding_day_ends_at_the_local_time_at_which_it_began():
+    window = Sliding(DAY, HOUR, tz=NEW_YORK)
+    groups = output(counted([datetime(2024, 3, 10, 5, tzinfo=UTC)], window))
+    assert (f"{groups[-1].start:%d %H}", f"{groups[-1].end:%d %H}") == ("10 00", "11 00")
+
+
+def test_thousands_of_one_keys_sessions_in_any_order():
+    times = [*range(0, 30_000, 10), *range(5, 30_000, 20)]
+    random.Random(1).shuffle(times)
+    groups = output(counted(times, Session(6), lateness=None))
+    assert spans(groups) == [(start, start + 16, 3) for start in range(0, 30_000, 20)]

@@ -69,7 +69,7 @@ def full_edges(chain, node):
     "hold",
     [
         in_channel,
-        lambda item: driver_over(item, lambda chain, node: chain.batch(node, 10, None)),
+        lambda item: driver_over(item, lambda chain, node: chain.batch(node, 10, None, False)),
         lambda item: driver_over(item, full_edges),
         in_pool,
         lambda item: Selector(lambda _: item),

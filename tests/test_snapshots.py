@@ -66,6 +66,9 @@ class Rig:
     def rescue(self):
         return lambda item, error, _: bool(self.output.append((item, str(error)))), False
 
+    def feeds_event_time(self):
+        return False
+
     def wait(self, *arguments):
         raise Waiting
 

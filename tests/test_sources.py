@@ -327,3 +327,15 @@ def test_a_drain_at_the_last_item_of_a_collection_cuts_nothing_short(items):
     builder.add_source(items).to(sink)
     PipelineRunner().run(builder, PipelineContext(cancellation=token))
     assert (sink.items, sink.published) == ([0, 1, 2], items != range(10**30))
+
+
+def test_a_list_that_changes_during_the_run_is_read_as_a_loop_would():
+    items, seen, builder = [0, 1, 2], [], PipelineBuilder()
+
+    def visit(item):
+        seen.append(item)
+        items[:] = [0, 1, 2, 3, 4] if item < 3 else []
+
+    builder.add_source(items).for_each(visit)
+    PipelineRunner().run(builder)
+    assert seen == [0, 1, 2, 3]

@@ -57,11 +57,13 @@ class LateItemError(PipelineError):
     def __str__(self) -> str:
         if self.behind > self._lateness:
             cause = f"it is {self.behind} behind the newest, and lateness= allows {self._lateness}"
+            hint = "A join, or a step that reorders items, may be why. "
         else:
             cause = "its window was emitted before its origin had joined, or while that was idle"
+            hint = "A longer idle= may help. "
         return (
-            f"the item at {self.time} is late: {cause}. Raise lateness=, give lateness=None to "
-            "wait for the end of input, or give on_error= to set late items aside"
+            f"the item at {self.time} is late: {cause}. {hint}Raise lateness=, give lateness=None "
+            "to wait for the end of input, or give on_error= to set late items aside"
         )
 
 

@@ -12,7 +12,7 @@ from npipeline.model.colours import is_coroutine_function
 from npipeline.model.context import PipelineContext
 from npipeline.model.copying import how_to_copy
 from npipeline.model.stream import DataStream
-from npipeline.runtime.queues import Queue
+from npipeline.runtime.queues import Queue, feeds_watermarks
 from npipeline.runtime.streams import GeneratorOpener, SourceOpener
 
 if TYPE_CHECKING:
@@ -138,6 +138,10 @@ class StageAssembly:
         sides = [queue for queue in self._own_outputs() if queue.connection.is_side]
         self.chain.split(self.state, self._wire([sides]), passes_on=True)
 
+    def feeds_event_time(self) -> bool:
+        """Say whether a later node keeps a watermark for each origin of this one's output."""
+        return feeds_watermarks(self._stage.run.graph, self._member.vertex)
+
     def is_connected(self, port: int) -> bool:
         """Say whether a queue leaves this output of the node."""
         return any(queue.connection.port == port for queue in self._own_outputs())
@@ -160,7 +164,7 @@ class StageAssembly:
         return [queue for queue in self._stage.outputs if queue.connection.source is vertex]
 
     def _wire(self, ports: list[list[Queue]]) -> Wiring:
-        edges, copy = [[queue.edge for queue in port] for port in ports], self._stage.run.copy
+        edges, copy = [[queue.edge for queue in port] for port in ports], self._stage.run.graph.copy
         return (edges, None, how_to_copy) if isinstance(copy, Default) else (edges, copy, None)
 
     def _read(self, chain: Chain) -> DataStream[Any]:

@@ -10,6 +10,8 @@ from npipeline.model.kinds import NodeKind
 if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
 
+_NEW_ORIGINS = (NodeKind.AGGREGATE, NodeKind.JOIN)
+
 
 @dataclass(eq=False)
 class Queue:
@@ -31,3 +33,14 @@ def after_batches(graph: Graph) -> set[Vertex]:
         ):
             found.add(vertex)
     return found
+
+
+def feeds_watermarks(graph: Graph, vertex: Vertex) -> bool:
+    """Say whether a vertex's origins reach a node that keeps a watermark for each."""
+    seen: set[Vertex] = set()
+    pending = [vertex]
+    while pending:
+        targets = {each.target for each in graph.outputs[pending.pop()] if not each.is_side} - seen
+        seen |= targets
+        pending += [each for each in targets if each.operation.kind not in _NEW_ORIGINS]
+    return any(each.operation.has_watermarks for each in seen)

@@ -51,7 +51,7 @@ class Run:
         clock: Clock,
         on_callers_loop: bool,
     ) -> None:
-        self.copy = graph.copy
+        self.graph = graph
         self.clock = clock
         self.outcome = Outcome()
         self.loop = Loop(self.fail, on_callers_loop)

@@ -1,6 +1,7 @@
 """Opens what users' hooks yield, when the core asks for its next stream.
 
-Each `next` gives an iterator, an async iterator, a list of edges, or `None` at the end.
+Each `next` gives an iterator, an async iterator, a list of edges, a list of items in a tuple, or
+`None` at the end.
 """
 
 import inspect
@@ -110,6 +111,8 @@ class GeneratorOpener:
 
 
 def _iterate(stage: "Stage", name: str, stream: Any, is_owned: bool) -> object:
+    if type(stream) is list:
+        return (stream,)
     in_task = stage.is_task and not isinstance(stream, DataStream)
     if is_async_only(stream) or (in_task and isinstance(stream, AsyncIterable)):
         iterator = aiter(stream)

@@ -7,6 +7,7 @@ use pyo3::types::{PyString, PyTuple};
 
 use crate::call::{self, Function, Raised};
 use crate::object::{Object, Traversal};
+use crate::stage::unawaited;
 
 pub enum Path {
     Itself,
@@ -36,7 +37,10 @@ impl Path {
     pub fn read(&self, item: &Object) -> PyResult<Object> {
         let read: Result<Object, Raised> = match self {
             Self::Itself => Ok(item.clone()),
-            Self::Call(function) => function.call(item),
+            Self::Call(function) => match function.call(item)? {
+                coroutine if coroutine.is_coroutine() => return Err(unawaited(&coroutine)),
+                value => Ok(value),
+            },
             Self::Name(name) if !is_mapping(item) => call::attribute(item, name),
             Self::Name(key) | Self::Index(key) => call::subscript(item, key),
             Self::Several(parts) => {

@@ -14,5 +14,6 @@ pub mod pacing;
 pub mod recency;
 pub mod signal;
 pub mod sync;
+pub mod timeline;
 pub mod watermark;
 pub mod window;

@@ -2,6 +2,7 @@ use npipeline_core::marker::Marker;
 use npipeline_core::operator::Ports;
 use npipeline_core::pacing::{LEAST_LEAD, Pacing};
 use npipeline_core::recency::Recency;
+use npipeline_core::timeline::Timeline;
 use npipeline_core::watermark::{EARLIEST, NEVER, Watermarks};
 
 #[test]
@@ -68,4 +69,18 @@ fn recency_gives_slots_oldest_first() {
     recency.push(5, 4);
     recency.remove(2);
     assert_eq!(recency.iter().collect::<Vec<_>>(), [(0, 2), (5, 4)]);
+}
+
+#[test]
+fn a_timeline_stays_in_order_across_its_chunks() {
+    let mut timeline: Timeline<u32> = Timeline::default();
+    for value in (0..5000).map(|number| number * 1237 % 5000) {
+        timeline.insert(timeline.seek(|other| *other < value), value);
+    }
+    for even in (0..5000).step_by(2) {
+        let place = timeline.seek(|other| *other < even);
+        assert_eq!(timeline.remove(timeline.after(place)), Some(even + 1));
+        assert_eq!(timeline.get_mut(place), Some(&mut { even }));
+    }
+    assert!(std::iter::from_fn(|| timeline.pop_front()).eq((0..5000).step_by(2)));
 }

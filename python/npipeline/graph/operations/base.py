@@ -64,6 +64,9 @@ class Assembly(Protocol):
     def tap(self) -> None:
         """Send a copy of each item to this node's side connections."""
 
+    def feeds_event_time(self) -> bool:
+        """Say whether a later node keeps a watermark for each origin of this one's output."""
+
     def is_connected(self, port: int) -> bool:
         """Say whether anything reads this output of the node."""
 
@@ -131,6 +134,11 @@ class Operation:
     @property
     def is_timed(self) -> bool:
         """Whether it acts on a timer, so that nothing before it in its stage may block."""
+        return False
+
+    @property
+    def has_watermarks(self) -> bool:
+        """Whether it needs to know the origin of each item."""
         return False
 
     @property

@@ -111,4 +111,4 @@ class Batch(NodeOperation):
             raise ValueError("a batch's timeout must be set before the run, not in setup()")
         timeout = None if checked.timeout is None else to_seconds(checked.timeout)
         assembly.chain.enter(assembly.state)
-        assembly.chain.batch(assembly.state, checked.size, timeout)
+        assembly.chain.batch(assembly.state, checked.size, timeout, assembly.feeds_event_time())

@@ -25,12 +25,16 @@ pub trait Collector {
 
     fn empty(&self) -> PyResult<Self::Group>;
 
-    /// If it fails, the group is as it was.
-    fn add(&self, group: &mut Self::Group, port: usize, item: &Object) -> PyResult<()>;
+    fn add(&self, group: &mut Self::Group, port: usize, item: &Object) -> Result<(), Refusal>;
 
     fn can_merge(&self) -> bool;
 
     fn merge(&self, group: &mut Self::Group, other: &Self::Group) -> PyResult<()>;
+
+    /// Merges a group that is not needed again.
+    fn absorb(&self, group: &mut Self::Group, other: Self::Group) -> PyResult<()> {
+        self.merge(group, &other)
+    }
 
     /// Takes a group that has closed, once `next` has nothing more to give.
     fn close(&mut self, closed: Closed<Self::Group>, is_naive: bool) -> Option<Step<Object>>;
@@ -50,8 +54,10 @@ pub trait Collector {
     #[inline]
     fn starting_with(&self, arrival: &Arrival<'_>) -> PyResult<Self::Group> {
         let mut group = self.empty()?;
-        self.add(&mut group, arrival.port, arrival.item)?;
-        Ok(group)
+        match self.add(&mut group, arrival.port, arrival.item) {
+            Err(Refusal::Bad(error) | Refusal::Fatal(error)) => Err(error),
+            _ => Ok(group),
+        }
     }
 }
 

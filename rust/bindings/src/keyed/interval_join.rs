@@ -1,9 +1,10 @@
 //! A join of rows whose times are close. A match goes out at once.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 
 use npipeline_core::operator::Step;
+use npipeline_core::timeline::Timeline;
 use npipeline_core::watermark::{EARLIEST, NEVER, Time};
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
@@ -21,7 +22,7 @@ pub struct IntervalJoin {
     pairs: Pairs,
     within: Time,
     /// The rows of each side, in order of time.
-    keys: Table<[VecDeque<Row>; 2]>,
+    keys: Table<[Timeline<Row>; 2]>,
     /// The time, slot and side of every row.
     agenda: BinaryHeap<Reverse<(Time, usize, usize)>>,
     /// An item before this might have matched a row that is gone.
@@ -42,7 +43,7 @@ impl IntervalJoin {
     fn keep(&mut self, slot: usize, side: usize, row: Row) {
         let rows = &mut self.keys.value(slot)[side];
         self.agenda.push(Reverse((row.0, slot, side)));
-        rows.insert(rows.partition_point(|other| other.0 <= row.0), row);
+        rows.insert(rows.seek(|other| other.0 <= row.0), row);
     }
 
     fn release_oldest(&mut self) -> Option<()> {
@@ -50,7 +51,7 @@ impl IntervalJoin {
         let Reverse((_, slot, side)) = self.agenda.pop()?;
         let sides = self.keys.value(slot);
         let (_, item, is_matched) = sides[side].pop_front()?;
-        if sides.iter().all(VecDeque::is_empty) {
+        if sides.iter().all(|rows| rows.front().is_none()) {
             self.keys.remove(slot);
         }
         if !is_matched {
@@ -77,11 +78,14 @@ impl Rule for IntervalJoin {
             None => self.keys.insert(arrival.key, Default::default()),
         };
         let (others, mut is_matched) = (&mut self.keys.value(slot)[1 - port], false);
-        let first = others.partition_point(|other| other.0 < time - self.within);
-        let near = others.range_mut(first..);
-        for other in near.take_while(|other| can_match && other.0 <= time + self.within) {
+        let mut place = others.seek(|other| other.0 < time - self.within);
+        while let Some(other) = others.get_mut(place)
+            && can_match
+            && other.0 <= time + self.within
+        {
             (is_matched, other.2) = (true, true);
             self.pairs.matched(port, item, &other.1);
+            place = others.after(place);
         }
         self.keep(slot, port, (time, item.clone(), is_matched));
         Ok(())
@@ -107,7 +111,9 @@ impl Rule for IntervalJoin {
 impl Stateful for IntervalJoin {
     fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
         let keys = self.keys.iter().map(|(key, sides)| {
-            let sides = sides.each_ref().map(|rows| Vec::from(rows.clone()));
+            let sides = sides
+                .each_ref()
+                .map(|rows| Vec::from_iter(rows.iter().cloned()));
             (key.object.clone(), sides)
         });
         to_object((self.released_until, keys.collect::<Vec<_>>()), py)
@@ -128,7 +134,10 @@ impl Stateful for IntervalJoin {
     fn visit(&self, visit: PyVisit<'_>) -> Traversal {
         self.pairs.visit(visit)?;
         self.keys.visit(visit, |sides| {
-            visit_all(sides.iter().flatten().map(|row| &row.1), visit)
+            visit_all(
+                sides.iter().flat_map(Timeline::iter).map(|row| &row.1),
+                visit,
+            )
         })
     }
 }

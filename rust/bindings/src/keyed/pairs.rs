@@ -9,7 +9,7 @@ use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
 use super::grouping::{Closed, Collector};
-use super::{rejection, to_object};
+use super::{Refusal, rejection, to_object};
 use crate::call::call;
 use crate::object::{Object, Traversal, visit_all};
 
@@ -98,7 +98,7 @@ impl Collector for Pairs {
     }
 
     #[inline]
-    fn add(&self, group: &mut Sides, port: usize, item: &Object) -> PyResult<()> {
+    fn add(&self, group: &mut Sides, port: usize, item: &Object) -> Result<(), Refusal> {
         group[port].push(item.clone());
         Ok(())
     }
@@ -110,6 +110,16 @@ impl Collector for Pairs {
     fn merge(&self, group: &mut Sides, other: &Sides) -> PyResult<()> {
         for (rows, more) in group.iter_mut().zip(other) {
             rows.extend(more.iter().cloned());
+        }
+        Ok(())
+    }
+
+    fn absorb(&self, group: &mut Sides, other: Sides) -> PyResult<()> {
+        for (rows, mut more) in group.iter_mut().zip(other) {
+            if rows.len() < more.len() {
+                std::mem::swap(rows, &mut more);
+            }
+            rows.append(&mut more);
         }
         Ok(())
     }

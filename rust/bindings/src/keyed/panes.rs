@@ -132,21 +132,20 @@ impl<C: Collector> Store<C> for Panes<C> {
         let (first, last) = self.last_place.tables.clone().into_inner();
         for index in first..last + 1 {
             let table = self.tables.entry(index).or_default();
-            let added = table.find(&arrival.key).and_then(|slot| match slot {
-                Some(slot) => collector.add(table.value(slot), arrival.port, arrival.item),
-                None => collector
+            let added = match table.find(&arrival.key) {
+                Ok(Some(slot)) => collector.add(table.value(slot), arrival.port, arrival.item),
+                Ok(None) => collector
                     .starting_with(&arrival)
-                    .map(|group| _ = table.insert(arrival.key.clone(), group)),
-            });
+                    .map(|group| _ = table.insert(arrival.key.clone(), group))
+                    .map_err(Refusal::Bad),
+                Err(error) => Err(Refusal::Bad(error)),
+            };
+            if added.is_err() && table.extent() == 0 {
+                self.tables.remove(&index);
+            }
             match added {
-                Ok(()) => {}
-                Err(error) if index == first => {
-                    if table.extent() == 0 {
-                        self.tables.remove(&index);
-                    }
-                    return Err(Refusal::Bad(error));
-                }
-                Err(error) => return Err(Refusal::Fatal(error)),
+                Err(Refusal::Bad(error)) if index > first => return Err(Refusal::Fatal(error)),
+                added => added?,
             }
         }
         self.due = self.due.min(self.last_place.first_end);

@@ -4,7 +4,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PySet, PyString, PyTuple};
 
 use super::to_object;
 use crate::call::{self, call};
@@ -48,6 +48,19 @@ impl Value {
             Self::Float(float) => PyFloat::new(py, *float).into(),
             Self::Other(object) => object.clone(),
         }
+    }
+
+    /// Whether this is the very object that `earlier` was, and could have been changed in place.
+    pub fn may_be_changed(&self, earlier: &Self) -> bool {
+        let (Self::Other(new), Self::Other(old)) = (self, earlier) else {
+            return false;
+        };
+        let value = new.bind();
+        let is_fixed = value.is_none()
+            || value.is_instance_of::<PyInt>()
+            || value.is_instance_of::<PyFloat>()
+            || value.is_instance_of::<PyString>();
+        new.as_ptr() == old.as_ptr() && !is_fixed
     }
 
     /// Refuses what `+` would join, and widens integers of other types, which might overflow.
@@ -118,6 +131,21 @@ pub struct Reducer {
     field: Option<Path>,
 }
 
+/// `lambda items, item: items.append(item)` is an easy mistake.
+#[cold]
+fn refuse_forgotten_return(accumulator: &Object) -> PyResult<()> {
+    let value = accumulator.bind();
+    if value.is_instance_of::<PyList>()
+        || value.is_instance_of::<PyDict>()
+        || value.is_instance_of::<PySet>()
+    {
+        return Err(PyTypeError::new_err(
+            "it must return the accumulator, but returned None",
+        ));
+    }
+    Ok(())
+}
+
 impl Reducer {
     pub fn new(kind: &str, detail: Bound<'_, PyAny>) -> PyResult<Self> {
         let kind = match kind {
@@ -158,7 +186,11 @@ impl Reducer {
             (Some(field), _) => Value::of(field.read(item)?),
             (None, Kind::Fold(fold)) => {
                 let arguments = [so_far.value.boxed(item.py()), item.clone()];
-                let value = Value::Other(call(&fold.step, &arguments)?);
+                let value = call(&fold.step, &arguments)?;
+                if value.bind().is_none() {
+                    refuse_forgotten_return(&arguments[0])?;
+                }
+                let value = Value::Other(value);
                 return Ok(Accumulator { value, count: 1 });
             }
             (None, Kind::Count) => Value::Int(1),

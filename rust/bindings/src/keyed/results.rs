@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::grouping::{Closed, Collector, Span};
 use super::reducer::{Accumulator, Reducer, Value};
 use super::time::Calendar;
-use super::{rejection, to_object};
+use super::{Refusal, rejection, to_object};
 use crate::call::call;
 use crate::object::{Object, Traversal, visit_all};
 use crate::records::{blank_instance, set_field};
@@ -26,6 +26,7 @@ pub struct Reduction<'py> {
     key_names: Object,
     calendar: Calendar,
     create_output: Option<Object>,
+    folds_at_close: bool,
 }
 
 pub struct Results {
@@ -38,6 +39,7 @@ pub struct Results {
     key_names: Object,
     calendar: Calendar,
     create_output: Option<Object>,
+    folds_at_close: bool,
     /// All the keys of a window share its bounds.
     last_bounds: Option<(Span, [Object; 2])>,
 }
@@ -60,6 +62,7 @@ impl Results {
             key_names: reduction.key_names,
             calendar: reduction.calendar,
             create_output: reduction.create_output,
+            folds_at_close: reduction.folds_at_close,
             last_bounds: None,
         })
     }
@@ -113,14 +116,28 @@ impl Collector for Results {
     }
 
     #[inline]
-    fn add(&self, group: &mut Group, _port: usize, item: &Object) -> PyResult<()> {
+    fn add(&self, group: &mut Group, _port: usize, item: &Object) -> Result<(), Refusal> {
         if let ([reducer], [only]) = (&self.reducers[..], &mut group[..]) {
             *only = reducer.with_item(only, item)?;
             return Ok(());
         }
         let mut updated = SmallVec::<[Accumulator; 8]>::new();
         for index in &self.order {
-            updated.push(self.reducers[*index].with_item(&group[*index], item)?);
+            match self.reducers[*index].with_item(&group[*index], item) {
+                Ok(accumulator) => updated.push(accumulator),
+                Err(error) => {
+                    let mut done = self.order.iter().zip(&updated);
+                    let has_changed = done.any(|(index, new)| {
+                        self.reducers[*index].is_fold()
+                            && new.value.may_be_changed(&group[*index].value)
+                    });
+                    return Err(if has_changed {
+                        Refusal::Fatal(error)
+                    } else {
+                        Refusal::Bad(error)
+                    });
+                }
+            }
         }
         for (index, accumulator) in self.order.iter().zip(updated) {
             group[*index] = accumulator;
@@ -142,6 +159,8 @@ impl Collector for Results {
     fn close(&mut self, closed: Closed<Group>, is_naive: bool) -> Option<Step<Object>> {
         Some(match self.output(&closed, is_naive) {
             Ok(output) => Step::Emit(0, output),
+            // One item may be to blame, and the rest of its group must not go with it.
+            Err(error) if self.folds_at_close => Step::Fail(error.into()),
             Err(error) => rejection(closed.key, error, true),
         })
     }

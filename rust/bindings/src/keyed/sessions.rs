@@ -1,8 +1,9 @@
 //! Groups each key's items into sessions, which end a gap after their last item.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 
+use npipeline_core::timeline::Timeline;
 use npipeline_core::watermark::{EARLIEST, NEVER, Time};
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
@@ -20,7 +21,7 @@ struct Session<G> {
 
 struct History<G> {
     /// In order, and apart.
-    open: VecDeque<Session<G>>,
+    open: Timeline<Session<G>>,
     /// An item before this would belong to a session that has been emitted.
     closed_until: Time,
     /// The time of its one valid entry in the agenda.
@@ -64,7 +65,7 @@ impl<C: Collector> Sessions<C> {
         }
     }
 
-    fn insert(&mut self, key: Key, open: VecDeque<Session<C::Group>>, closed_until: Time) {
+    fn insert(&mut self, key: Key, open: Timeline<Session<C::Group>>, closed_until: Time) {
         let history = History {
             open,
             closed_until,
@@ -88,7 +89,7 @@ impl<C: Collector> Store<C> for Sessions<C> {
             if end <= watermark || start < self.forgotten_until {
                 return Err(Refusal::Late);
             }
-            let open = VecDeque::from([alone()?]);
+            let open = Timeline::from_iter([alone()?]);
             self.insert(arrival.key, open, self.forgotten_until);
             return Ok(());
         };
@@ -96,31 +97,32 @@ impl<C: Collector> Store<C> for Sessions<C> {
             open, closed_until, ..
         } = self.keys.value(slot);
         // No session is shorter than the gap, so an item touches at most two.
-        let first = open.partition_point(|session| session.end <= start);
-        let touched = open
-            .range(first..)
-            .take_while(|each| each.start < end)
-            .count();
-        let last_end = open
-            .range(first..first + touched)
-            .last()
-            .map(|each| each.end);
-        if end.max(last_end.unwrap_or(end)) <= watermark || start < *closed_until {
+        let place = open.seek(|session| session.end <= start);
+        let following = open.after(place);
+        let bridges = open
+            .get_mut(following)
+            .is_some_and(|later| later.start < end);
+        let touched = open.get_mut(place).filter(|session| session.start < end);
+        // A session that this origin has closed may still be here, if another origin is slow.
+        if touched.as_ref().map_or(end, |session| session.end) <= watermark || start < *closed_until
+        {
             return Err(Refusal::Late);
         }
         match touched {
-            0 => open.insert(first, alone()?),
-            _ => collector.add(&mut open[first].group, arrival.port, arrival.item)?,
+            Some(session) => {
+                collector.add(&mut session.group, arrival.port, arrival.item)?;
+                (session.start, session.end) = (session.start.min(start), session.end.max(end));
+            }
+            None => open.insert(place, alone()?),
         }
-        if touched > 1
-            && let Some(later) = open.remove(first + 1)
+        if bridges
+            && let Some(later) = open.remove(following)
+            && let Some(session) = open.get_mut(place)
         {
-            let merged = collector.merge(&mut open[first].group, &later.group);
+            session.end = later.end;
+            let merged = collector.absorb(&mut session.group, later.group);
             merged.map_err(Refusal::Fatal)?;
-            open[first].end = later.end;
         }
-        let session = &mut open[first];
-        (session.start, session.end) = (session.start.min(start), session.end.max(end));
         self.schedule(slot);
         Ok(())
     }

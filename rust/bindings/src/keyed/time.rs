@@ -126,7 +126,7 @@ fn days_since_epoch(year: i32, month: u8, day: u8) -> Time {
 pub struct Calendar {
     naive_epoch: Object,
     aware_epoch: Object,
-    zone: Option<Object>,
+    localize: Option<Object>,
 }
 
 impl Calendar {
@@ -137,14 +137,14 @@ impl Calendar {
         let since = PyDelta::new(py, days as i32, seconds, microseconds, false)?.into();
         let epoch = [&self.aware_epoch, &self.naive_epoch][usize::from(is_naive)];
         let moment = call::add(epoch, &since)?;
-        match &self.zone {
-            Some(zone) => call_method(&moment.bind(), intern!(py, "astimezone"), (zone.clone(),)),
+        match &self.localize {
+            Some(localize) => Ok(call::call(localize, &[moment])?),
             None => Ok(moment),
         }
     }
 
     pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
         visit_all([&self.naive_epoch, &self.aware_epoch], visit)?;
-        visit_all(&self.zone, visit)
+        visit_all(&self.localize, visit)
     }
 }

@@ -203,12 +203,23 @@ impl Chain {
         self.operate(node, Take::new(count), None, None)
     }
 
-    fn batch(&mut self, node: Node, size: usize, timeout: Option<f64>) -> PyResult<()> {
+    fn batch(
+        &mut self,
+        node: Node,
+        size: usize,
+        timeout: Option<f64>,
+        keeps_origins: bool,
+    ) -> PyResult<()> {
         // A timeout of centuries is none, and would overflow an `Instant`.
         let timeout = timeout
             .filter(|seconds| *seconds < 1e9)
             .map(Duration::from_secs_f64);
-        self.operate(node, Batch::new(size, timeout), None, None)
+        self.operate(
+            node,
+            Batch::new(size, timeout).keeping_origins(keeps_origins),
+            None,
+            None,
+        )
     }
 
     fn concat(&mut self, node: Node, ports: usize) -> PyResult<()> {

@@ -6,6 +6,7 @@
 
 mod chain;
 mod driver;
+mod list_reader;
 mod operator;
 mod outputs;
 mod pool;
@@ -34,6 +35,7 @@ pub use driver::Driver;
 pub use operator::refuse_async;
 pub use pool::{Pool, Seat};
 pub use read::Read;
+pub use step::unawaited;
 pub use task_driver::TaskDriver;
 pub use thread_driver::ThreadDriver;
 

@@ -7,9 +7,10 @@ use npipeline_core::marker::{Marker, Origin, Relay};
 use pyo3::exceptions::PyStopAsyncIteration;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyList, PyTuple};
 use pyo3::{ffi, intern};
 
+use super::list_reader::ListReader;
 use super::queues::EdgeFeed;
 use super::segment::Segment;
 use super::{Context, Link, Pause, Pull, run_inline};
@@ -23,6 +24,7 @@ enum State {
     Closed,
     /// The opener's coroutine is suspended.
     Opening,
+    Listing(ListReader),
     Iterating(Object),
     AsyncIterating(Object),
     /// The async iterator is suspended.
@@ -34,8 +36,8 @@ enum State {
 
 /// Reads the streams that `opener` gives, one after another, each as its own origin.
 ///
-/// The opener returns an iterator, an async iterator, a list of edges, or `None` at the end. In a
-/// task it is a coroutine function.
+/// The opener returns an iterator, an async iterator, a list of edges, a list of items in a tuple,
+/// or `None` at the end. In a task it is a coroutine function.
 pub struct SourceFeed {
     state: State,
     node: Py<NodeState>,
@@ -61,7 +63,8 @@ impl SourceFeed {
     pub fn pull(&mut self, context: &mut Context) -> Pull {
         let node = self.node.get();
         if !node.draining.get() {
-            let produced = match &self.state {
+            let produced = match &mut self.state {
+                State::Listing(list) => list.next(),
                 State::Iterating(iterator) => {
                     node.producing.set(true);
                     call::next(iterator)
@@ -130,7 +133,7 @@ impl SourceFeed {
             State::Closed if !self.node.get().draining.get() || self.opened == self.origins => {
                 Err(self.open(context))
             }
-            State::Closed | State::Iterating(_) | State::AsyncIterating(_) => {
+            State::Closed | State::Listing(_) | State::Iterating(_) | State::AsyncIterating(_) => {
                 self.report_drain(None, context)?;
                 self.state = State::Ended;
                 Err(Pause::Check)
@@ -188,6 +191,8 @@ impl SourceFeed {
                 State::Gathering(Box::new(EdgeFeed::new(
                     edges.into_iter().map(|edge| (edge, 0)),
                 )))
+            } else if let Ok(holder) = stream.bind().cast_exact::<PyTuple>() {
+                State::Listing(ListReader::new(holder.get_item(0)?.cast_into()?))
             } else if context.is_task && call::is_async_iterator(&stream) {
                 State::AsyncIterating(stream)
             } else {
@@ -244,7 +249,7 @@ impl SourceFeed {
 
     pub fn is_prompt(&self) -> bool {
         match &self.state {
-            State::Gathering(_) => true,
+            State::Gathering(_) | State::Listing(_) => true,
             State::Iterating(iterator) => [
                 &raw mut ffi::PyListIter_Type,
                 &raw mut ffi::PyTupleIter_Type,
@@ -261,6 +266,7 @@ impl SourceFeed {
             State::Iterating(iterator)
             | State::AsyncIterating(iterator)
             | State::Advancing(iterator) => iterator.visit(visit),
+            State::Listing(list) => list.visit(visit),
             State::Gathering(edges) => edges.visit(visit),
             State::Closed | State::Opening | State::Ended => Ok(()),
         }

@@ -8,6 +8,7 @@ use crate::operator::{Event, Operator, Ports, Step};
 pub struct Batch<T> {
     size: usize,
     timeout: Option<Duration>,
+    keeps_origins: bool,
     pub items: Vec<T>,
     deadline: Option<Instant>,
     is_due: bool,
@@ -19,10 +20,19 @@ impl<T> Batch<T> {
         Self {
             size,
             timeout,
+            keeps_origins: false,
             items: Vec::new(),
             deadline: None,
             is_due: false,
             ended: false,
+        }
+    }
+
+    /// Makes a list also go out when its origin's turn ends, so that it holds no other's items.
+    pub fn keeping_origins(self, keeps_origins: bool) -> Self {
+        Self {
+            keeps_origins,
+            ..self
         }
     }
 }
@@ -40,6 +50,7 @@ impl<T: FromIterator<T>> Operator<T> for Batch<T> {
                 None => self.deadline = self.timeout.map(|timeout| now + timeout),
             },
             Event::Marker(Marker::Barrier(_)) => self.is_due = true,
+            Event::Marker(Marker::From(_) | Marker::Close(_)) => self.is_due = self.keeps_origins,
             Event::End => (self.is_due, self.ended) = (true, true),
             Event::Marker(_) | Event::Reply(..) => {}
         }

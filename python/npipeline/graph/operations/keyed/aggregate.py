@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from operator import iadd
 from typing import Any, NamedTuple
 
 from npipeline._core import Selector
 from npipeline.graph.operations.base import Assembly
 from npipeline.graph.operations.keyed.base import KeyedNode, KeyedOperation, Timing, check_timing
-from npipeline.graph.operations.keyed.times import Calendar, Timekeeper, layout_of, zone_of
+from npipeline.graph.operations.keyed.times import Calendar, Timekeeper, calendar_of, layout_of
 from npipeline.model.aggregated import Aggregated, Windowed
 from npipeline.model.kinds import NodeKind
 from npipeline.model.reducers import Count, Fold, Max, Mean, Min, Sum
@@ -38,6 +37,7 @@ class Reduction(NamedTuple):
     key_names: str | tuple[str, ...] | None
     calendar: Calendar
     create_output: Callable[[Any], Any] | None
+    folds_at_close: bool
 
 
 class _Aggregating(KeyedOperation):
@@ -49,11 +49,13 @@ class _Aggregating(KeyedOperation):
         create_output: Callable[[Any], Any] | None = None,
     ) -> None:
         window = self.timing.window
-        if isinstance(window, Session):
+        folds_at_close = isinstance(window, Session) and any(_cannot_merge(d) for _, d in reducers)
+        if folds_at_close:
             reducers = [(kind, _mergeable(detail, self.timing)) for kind, detail in reducers]
-        record = Windowed if window else Aggregated
-        calendar = Calendar(zone_of(window))
-        reduction = Reduction(reducers, names, record, self._key_names(), calendar, create_output)
+        record, calendar = Windowed if window else Aggregated, calendar_of(window)
+        reduction = Reduction(
+            reducers, names, record, self._key_names(), calendar, create_output, folds_at_close
+        )
         assembly.chain.aggregate(self.enter(assembly), reduction, layout_of(window))
 
     def _key_names(self) -> str | tuple[str, ...] | None:
@@ -131,9 +133,13 @@ def _described(reducer: Any) -> tuple[str, Any]:
     return next(cls.__name__ for cls in _OF_FIELDS if isinstance(reducer, cls)), reducer.field
 
 
+def _cannot_merge(detail: object) -> bool:
+    return isinstance(detail, Folding) and detail.merge is None
+
+
 def _mergeable(fold: Any, timing: Timing) -> Any:
     """An item may bridge two sessions, so a fold that cannot merge keeps its items."""
-    if not isinstance(fold, Folding) or fold.merge is not None:
+    if not _cannot_merge(fold):
         return fold
     select, keeper = Selector(timing.times[0] if timing.times else None), Timekeeper(None, False)
 
@@ -141,10 +147,16 @@ def _mergeable(fold: Any, timing: Timing) -> Any:
         items.append(item)
         return items
 
+    def keep_both(first: list[Any], second: list[Any]) -> list[Any]:
+        # Items that go by arrival never bridge, and the others are sorted at the end.
+        shorter, longer = sorted((first, second), key=len)
+        longer += shorter
+        return longer
+
     def finish(items: list[Any]) -> Any:
         if timing.times:
             items.sort(key=lambda item: keeper.read(select.read(item), None)[0])
         value = reduce(fold.step, items, fold.make_initial())
         return fold.finish(value) if fold.finish else value
 
-    return Folding(list, keep, iadd, finish)
+    return Folding(list, keep, keep_both, finish)

@@ -103,6 +103,11 @@ class KeyedOperation(Operation):
         """Whether it reads the clock."""
         return self.timing.by_arrival or self.timing.idle is not None
 
+    @property
+    def has_watermarks(self) -> bool:
+        """Whether an item can be late."""
+        return self.timing.lateness is not None
+
     def problems(self, received: Any, inlet: int) -> Iterator[str]:
         """Find selectors that name no field."""
         for role, selector in self.selectors(inlet):

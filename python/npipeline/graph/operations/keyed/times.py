@@ -1,6 +1,7 @@
 """The times that the core does not read itself, the errors about times, and where windows lie."""
 
 import math
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import partial
 from numbers import Real
@@ -19,7 +20,7 @@ _HOUR = 3_600_000_000
 class Calendar(NamedTuple):
     """How to make the bounds of windows."""
 
-    zone: tzinfo | None
+    localize: Callable[[datetime], datetime] | None
     naive_epoch: datetime = _NAIVE_EPOCH
     aware_epoch: datetime = _EPOCH
 
@@ -39,6 +40,18 @@ def zone_of(window: Window | None) -> Any:
     return getattr(window, "tz", None)
 
 
+def calendar_of(window: Window | None) -> Calendar:
+    """Give the calendar of a window's zone."""
+    zone = zone_of(window)
+    return Calendar(partial(_localized, zone) if zone else None)
+
+
+def _localized(zone: tzinfo, moment: datetime) -> datetime:
+    local = moment.astimezone(zone)
+    # In one zone, Python takes the two hours that the clocks show twice for equal.
+    return local.astimezone(timezone(local.utcoffset() or timedelta())) if local.fold else local
+
+
 def layout_of(window: Window | None) -> Grid | int | None:
     """Give a window's grid, or a session's gap."""
     if window is None or isinstance(window, Session):
@@ -46,10 +59,12 @@ def layout_of(window: Window | None) -> Grid | int | None:
     size, step, offset = map(to_microseconds, (window.size, window.step, window.offset))
     pane, zone = math.gcd(size, step), zone_of(window)
     instant_of = partial(_instant_of, zone) if zone else None
-    if zone and _HOUR % step == 0:
-        # Clocks change by whole steps, so the windows can keep their length when they do.
-        offset -= zone.utcoffset(datetime(2020, 1, 1)) // _MICROSECOND
-        instant_of = None
+    if zone and _HOUR % step == 0 and size < 24 * _HOUR:
+        samples = (datetime(year, month, 15) for year in range(1970, 2040) for month in (1, 7))
+        shifts = {zone.utcoffset(each) // _MICROSECOND % step for each in samples}
+        # Where the clocks change only by whole steps, such windows keep their length.
+        if len(shifts) == 1:
+            offset, instant_of = offset - shifts.pop(), None
     return Grid(pane, size // pane, step // pane, offset % step, instant_of)
 
 
