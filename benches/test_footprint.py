@@ -11,7 +11,7 @@ from npipeline import Channel, ListSink, PipelineBuilder, PipelineRunner
 # `ru_maxrss` would start at this large process's peak, so the child reads its own from Linux.
 MEASURED_RUN = """
 import re, time
-from npipeline import PipelineBuilder, PipelineRunner
+from npipeline import *
 builder = PipelineBuilder()
 {graph}
 seconds = PipelineRunner().run(builder).duration
@@ -46,6 +46,24 @@ def test_ten_times_the_input(limit):
     large_memory, large_time = best_of_three(20_000_000)
     limit("ten times the input, memory", large_memory / small_memory, 1.1, "x")
     limit("ten times the input, time", large_time / small_time, 11, "x")
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("sessions", "aggregate(Count(), key=hex, window=Session(9), time=int)"),
+        (
+            "join",
+            "join(builder.add_source(range(0, 10**11, 9)), hex, window=Tumbling(9), time=int)",
+        ),
+    ],
+)
+def test_an_endless_windowed_stream(limit, name, step):
+    def megabytes(count):
+        graph = f"builder.add_source(range(10**11)).{step}.take({count}).discard()"
+        return numbers_printed_by(MEASURED_RUN.format(graph=graph))[0]
+
+    limit(f"endless {name}, ten times as long", megabytes(3_000_000) / megabytes(300_000), 1.1, "x")
 
 
 async def unchanged(item):

@@ -123,11 +123,25 @@ def user_sessions(flow, events):
     return op.map("row", sessions.down, lambda row: (int(row[0]), *row[1][1]))
 
 
+class Streamed:
+    """The same bids from a generator, as the chain benchmarks' items come."""
+
+    def __init__(self, events):
+        self._bids = events.bids
+
+    @property
+    def bids(self):
+        for bid in self._bids:  # noqa: UP028 - `yield from` would be a cheaper source
+            yield bid
+
+
 @pytest.mark.parametrize(("number", "loop"), [(1, currency_conversion), (2, selection)])
-def test_stateless_query(race, number, loop):
+@pytest.mark.parametrize("source", ["a generator", "a list"])
+def test_stateless_query(race, number, loop, source):
     events = nexmark.Events(1_000_000)
-    peers = {"loop": (lambda: loop(events), 0.95)}
-    race(f"NEXMark {number}", len(events.bids), lambda: ours(number, events), peers)
+    count, given = len(events.bids), Streamed(events) if source == "a generator" else events
+    peers = {"loop": (lambda: loop(given), 0.95)}
+    race(f"NEXMark {number}, from {source}", count, lambda: ours(number, given), peers)
 
 
 @pytest.mark.parametrize(

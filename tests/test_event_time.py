@@ -90,6 +90,7 @@ def test_dates_and_epoch_seconds(time, start):
         ([0, None], "must be a datetime, a date or seconds since the Unix epoch, got None"),
         ([0, "2024-03-04"], "Parse it first"),
         ([0, True], "got True"),
+        ([date(2024, 1, 1), date.min], "years 100 to 9899"),
         ([0, float("nan")], "nan is no time"),
         ([0, 1_709_510_400_000], "Is it milliseconds"),
         ([datetime(2024, 1, 1), datetime.max], "years 100 to 9899"),

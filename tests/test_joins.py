@@ -95,11 +95,11 @@ class Rows:
 
 
 @pytest.mark.parametrize("options", [{"window": Tumbling(10)}, {"within": 5}])
-def test_a_sparse_input_does_not_run_ever_further_ahead_of_a_dense_one(options):
-    dense, sparse = Rows(), Rows()
-    pairs = joined(dense.every(1), sparse.every(10), "key", time="time", **options)
-    held = output(pairs.map(lambda pair: len(dense.alive) + len(sparse.alive)).take(400_000))
-    assert max(held) < 200_000
+def test_rows_are_freed_once_they_can_no_longer_match(options):
+    rows = Rows()
+    source = PipelineBuilder().add_source(rows.every(7))
+    pairs = source.join(source, "key", time="time", **options)
+    assert max(output(pairs.map(lambda pair: len(rows.alive)).take(100_000))) < 20_000
 
 
 def test_an_endless_input_is_not_kept_once_the_other_has_ended():

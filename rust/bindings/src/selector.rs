@@ -4,6 +4,7 @@ use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
+use smallvec::SmallVec;
 
 use crate::call::{self, Function, Raised};
 use crate::object::{Object, Traversal};
@@ -33,23 +34,32 @@ impl Path {
         })
     }
 
-    #[inline]
-    pub fn read(&self, item: &Object) -> PyResult<Object> {
-        let read: Result<Object, Raised> = match self {
-            Self::Itself => Ok(item.clone()),
-            Self::Call(function) => match function.call(item)? {
-                coroutine if coroutine.is_coroutine() => return Err(unawaited(&coroutine)),
-                value => Ok(value),
-            },
+    #[inline(always)]
+    pub fn read(&self, item: &Object) -> Result<Object, Raised> {
+        match self {
             Self::Name(name) if !is_mapping(item) => call::attribute(item, name),
             Self::Name(key) | Self::Index(key) => call::subscript(item, key),
+            _ => self.compute(item).map_err(|error| {
+                error.restore(item.py());
+                Raised
+            }),
+        }
+    }
+
+    fn compute(&self, item: &Object) -> PyResult<Object> {
+        match self {
+            Self::Itself => Ok(item.clone()),
+            Self::Call(function) => match function.call(item)? {
+                coroutine if coroutine.is_coroutine() => Err(unawaited(&coroutine)),
+                value => Ok(value),
+            },
             Self::Several(parts) => {
                 let values = parts.iter().map(|part| part.read(item));
-                let values: Vec<_> = values.collect::<PyResult<_>>()?;
-                return Ok(PyTuple::new(item.py(), values)?.into());
+                let values: SmallVec<[_; 4]> = values.collect::<Result<_, _>>()?;
+                Ok(PyTuple::new(item.py(), values)?.into())
             }
-        };
-        Ok(read?)
+            Self::Name(_) | Self::Index(_) => Ok(self.read(item)?),
+        }
     }
 
     pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
@@ -82,7 +92,7 @@ impl Selector {
 
     #[pyo3(signature = (item, /))]
     fn read(&self, item: Object) -> PyResult<Object> {
-        self.0.read(&item)
+        Ok(self.0.read(&item)?)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {

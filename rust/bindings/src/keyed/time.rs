@@ -5,7 +5,8 @@ use pyo3::gc::PyVisit;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{
-    PyDateAccess, PyDateTime, PyDelta, PyFloat, PyInt, PyTimeAccess, PyTzInfo, PyTzInfoAccess,
+    PyDate, PyDateAccess, PyDateTime, PyDelta, PyFloat, PyInt, PyTimeAccess, PyTzInfo,
+    PyTzInfoAccess,
 };
 
 use crate::call::{self, call_method};
@@ -48,8 +49,10 @@ impl TimeReader {
             float.value()
         } else if bound.is_exact_instance_of::<PyInt>() {
             bound.extract().unwrap_or(f64::NAN)
-        } else if let Ok(moment) = bound.cast_exact::<PyDateTime>() {
+        } else if let Ok(moment) = bound.cast::<PyDateTime>() {
             return self.read_datetime(&moment);
+        } else if let Ok(date) = bound.cast::<PyDate>() {
+            return Ok(midnight(&*date).map(|time| (time, true)));
         } else {
             return Ok(None);
         };
@@ -60,13 +63,12 @@ impl TimeReader {
 
     #[inline]
     fn read_datetime(&self, moment: &Bound<'_, PyDateTime>) -> PyResult<Option<(Time, bool)>> {
-        if !(100..9900).contains(&moment.get_year()) {
+        let Some(midnight) = midnight(moment) else {
             return Ok(None);
-        }
-        let days = days_since_epoch(moment.get_year(), moment.get_month(), moment.get_day());
+        };
         let minutes = Time::from(moment.get_hour()) * 60 + Time::from(moment.get_minute());
         let seconds = minutes * 60 + Time::from(moment.get_second());
-        let wall = days * DAY + seconds * SECOND + Time::from(moment.get_microsecond());
+        let wall = midnight + seconds * SECOND + Time::from(moment.get_microsecond());
         Ok(match moment.get_tzinfo() {
             None => Some((wall, true)),
             Some(zone) if zone.as_ptr() == self.fixed_zone.0.as_ptr() => {
@@ -109,6 +111,13 @@ fn microseconds(duration: &Object) -> Option<Time> {
     let duration = duration.bind().cast::<PyDelta>().ok()?;
     let seconds = Time::from(duration.get_days()) * 86_400 + Time::from(duration.get_seconds());
     Some(seconds * SECOND + Time::from(duration.get_microseconds()))
+}
+
+/// Leaves it to Python to refuse a year whose windows' bounds might not be datetimes.
+#[inline]
+fn midnight(date: &impl PyDateAccess) -> Option<Time> {
+    let days = || days_since_epoch(date.get_year(), date.get_month(), date.get_day());
+    (100..9900).contains(&date.get_year()).then(|| days() * DAY)
 }
 
 /// For a year after 0. Counted from March, a year has its leap day last.
