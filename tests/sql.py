@@ -2,12 +2,13 @@
 
 import csv
 import dataclasses
+import sysconfig
+import warnings
 from collections import Counter
 from datetime import UTC, datetime
 from functools import cache
 
-import duckdb
-from npipeline import ListSink, PipelineRunner
+import pytest
 
 # It must not fetch extensions.
 _OFFLINE = {"autoinstall_known_extensions": False, "threads": 1}
@@ -15,6 +16,10 @@ _OFFLINE = {"autoinstall_known_extensions": False, "threads": 1}
 
 @cache
 def database():
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        pytest.skip("importing DuckDB would turn the GIL on")
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        import duckdb
     return duckdb.connect(config=_OFFLINE)
 
 
@@ -53,9 +58,3 @@ def bag(rows):
         tuple(round(each, 6) if isinstance(each, float) else naive(each) for each in row)
         for row in rows
     )
-
-
-def output(outlet, **runner_options):
-    outlet.to(sink := ListSink())
-    PipelineRunner(**runner_options).run(outlet.builder)
-    return sink.items

@@ -297,6 +297,12 @@ def collect(items, step, sink=None):
     return builder, sink
 
 
+def output(outlet):
+    outlet.to(sink := ListSink())
+    PipelineRunner().run(outlet.builder)
+    return sink.items
+
+
 def unchanged(item):
     return item
 

@@ -20,7 +20,8 @@ from npipeline import (
     Sum,
     Tumbling,
 )
-from sql import answer, bag, create, load, output
+from sql import answer, bag, create, load
+from support import output
 
 LATENESS = 4
 WINDOWS = {

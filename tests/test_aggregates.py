@@ -30,8 +30,7 @@ from npipeline import (
     Windowed,
 )
 from npipeline.connectors.csv import CsvSink
-from sql import output
-from support import Boom, Tracked, fail_on, notes, unchanged
+from support import Boom, Tracked, fail_on, notes, output, unchanged
 
 
 def source(items):

@@ -26,8 +26,7 @@ from npipeline import (
     Tumbling,
 )
 from npipeline.testing import ManualClock
-from sql import output
-from support import Gates, notes, unchanged, wait_until, wait_until_still
+from support import Gates, notes, output, unchanged, wait_until, wait_until_still
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 NEW_YORK = ZoneInfo("America/New_York")

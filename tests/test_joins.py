@@ -17,8 +17,7 @@ from npipeline import (
     TimeWindowedJoinNode,
     Tumbling,
 )
-from sql import output
-from support import Boom, Tracked, notes, unchanged, wait_until
+from support import Boom, Tracked, notes, output, unchanged, wait_until
 
 
 def joined(left, right, key=0, **options):

@@ -7,8 +7,7 @@ import anyio.lowlevel
 import pytest
 from npipeline import Channel, ListSink, PipelineBuilder, PipelineRunner, Retry, Skip
 from npipeline.testing import ManualClock
-from sql import output
-from support import Boom, collect, wait_until
+from support import Boom, collect, output, wait_until
 
 
 def source(items):
