@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from npipeline._core import Signal
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
 
 
 def block(signal: Signal, timeout: float | None = None) -> None:
-    """Sleep this thread. It is a Python lock that it waits on, so Ctrl-C interrupts it."""
-    lock = threading.Lock()
-    lock.acquire()
-    if not signal.watch() and signal.arm(lock.release):
-        lock.acquire(True, -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
+    """Sleep this thread, in a way that Ctrl-C interrupts."""
+    # Not a lock: without the GIL that first spins, for long under load, and misses a signal then.
+    wakeups: SimpleQueue[None] = SimpleQueue()
+    if not signal.watch() and signal.arm(partial(wakeups.put, None)):
+        with suppress(Empty):
+            wakeups.get(True, timeout and min(max(timeout, 0), threading.TIMEOUT_MAX))
 
 
 async def suspend(
