@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from npipeline.graph.item_types import Narrowed
-from npipeline.records.fields import is_named_tuple
+from npipeline.model.copying import is_named_tuple
 
 
 def unknown_names(selector: object, item_type: Any) -> Iterator[str]:

@@ -34,6 +34,11 @@ def is_plain_class(cls: Any) -> bool:
     return cls.__new__ is object.__new__
 
 
+def is_named_tuple(cls: type) -> bool:
+    """Say whether it is a `NamedTuple` class."""
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
 def _is_mutable_record(cls: Any) -> bool:
     if issubclass(cls, dict | list | set | SimpleNamespace):
         return True

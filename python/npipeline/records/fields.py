@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
-from npipeline.model.copying import is_plain_class
+from npipeline.model.copying import is_named_tuple, is_plain_class
 
 REQUIRED: Any = object()
 
@@ -70,11 +70,6 @@ class RecordType:
         if any(each.kind is each.KEYWORD_ONLY for each in self._parameters):
             return "call", lambda *values: cls(**dict(zip(names, values, strict=True)))
         return "call", cls
-
-
-def is_named_tuple(cls: type) -> bool:
-    """Say whether it is a `NamedTuple` class."""
-    return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
 def _unwrap(annotation: Any) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from npipeline.model.aggregated import Aggregated, Windowed
+from npipeline.model.copying import is_named_tuple
 from npipeline.model.errors import RecordError
-from npipeline.records.fields import is_named_tuple
 
 
 def as_flat_values(group: Aggregated[Any, Any]) -> dict[Any, Any]:

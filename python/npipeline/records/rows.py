@@ -6,10 +6,10 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from npipeline.model.aggregated import Aggregated
+from npipeline.model.copying import is_named_tuple
 from npipeline.model.errors import RecordError, abbreviate
 from npipeline.model.failure import Failure
 from npipeline.records.failures import as_plain_values
-from npipeline.records.fields import is_named_tuple
 from npipeline.records.groups import as_flat_values
 
 Row = tuple[Any, ...]

@@ -63,8 +63,12 @@ impl SourceFeed {
     pub fn pull(&mut self, context: &mut Context) -> Pull {
         let node = self.node.get();
         if !node.draining.get() {
-            let produced = match &mut self.state {
-                State::Listing(list) => list.next(),
+            // Apart from the match, which with one more arm would become a jump table.
+            if let State::Listing(list) = &mut self.state {
+                let item = list.next().inspect(|_| node.items_out.increment());
+                return item.ok_or_else(|| self.stream_stopped(None, context));
+            }
+            let produced = match &self.state {
                 State::Iterating(iterator) => {
                     node.producing.set(true);
                     call::next(iterator)
