@@ -121,7 +121,7 @@ class Supervisor:
         if stage.finished.is_set:
             return
         thread = stage.thread if isinstance(stage, ThreadStage) else self._run.loop.thread
-        workers = [*stage.timed_threads, *(stage.crew.threads() if stage.crew else ())]
+        workers = [*stage.timed_threads, *(stage.crew.threads if stage.crew else ())]
         thread = next((each for each in workers if each.is_alive()), thread)
         frame = sys._current_frames().get(thread.ident) if thread and thread.ident else None
         place = f" at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""

@@ -24,6 +24,7 @@ class Crew:
 
     Attributes:
         expands: The node is a `flat_map`.
+        threads: Its workers' threads.
     """
 
     def __init__(
@@ -34,11 +35,11 @@ class Crew:
         self.expands = expands
         self.nothing = pool.nothing
         self.is_dismissed = False
+        self.threads: list[threading.Thread] = []
         self._pool = pool
         self._layers = layers
         self._name = stage.names[-1]
         self._workers: list[Worker] = []
-        self._threads: dict[Worker, threading.Thread] = {}
         self._tasks: list[object] = []
         self._calling = _Countdown()
         self._living = _Countdown()
@@ -90,17 +91,13 @@ class Crew:
         self.dismiss()
         await self.stage.pause(self._living.zero)
         self._pool.release()
-        for thread in self._threads.values():
+        for thread in self.threads:
             thread.join(GRACE)
 
     def kill(self) -> bool:
         """End the workers by force. Says whether that can be done."""
         killed = [worker.executor.kill() for worker in self._workers]
         return any(killed)
-
-    def threads(self) -> list[threading.Thread]:
-        """Give its workers' threads."""
-        return list(self._threads.values())
 
     def blame(self, error: BaseException, place: str | None) -> None:
         """Report a worker's error."""
@@ -127,7 +124,7 @@ class Crew:
             else:
                 thread = make_thread(f"{self._name} worker", partial(self._live_on_thread, worker))
                 thread.start()
-                self._threads[worker] = thread
+                self.threads.append(thread)
         except BaseException:
             self._calling.remove()
             self._living.remove()

@@ -80,9 +80,9 @@ impl Pairs {
                 .map_or_else(|error| Step::Fail(error.into()), |pair| Step::Emit(0, pair));
         };
         let arguments: SmallVec<[Object; 2]> = pair.iter().flatten().cloned().collect();
-        match (call(maker, &arguments).map_err(PyErr::from), as_tuple) {
-            (Ok(output), _) => Step::Emit(0, output),
-            (Err(error), as_tuple) => match as_tuple() {
+        match call(maker, &arguments).map_err(PyErr::from) {
+            Ok(output) => Step::Emit(0, output),
+            Err(error) => match as_tuple() {
                 Ok(pair) => rejection(pair, error, true),
                 Err(error) => Step::Fail(error.into()),
             },
