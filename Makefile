@@ -7,7 +7,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build demo enrich test lint test-rust test-python bench format clean
+.PHONY: build demo enrich test lint test-rust test-python crashes bench format clean
 
 build: $(VENV)/build.installed
 	$(BIN)/maturin develop --release --quiet
@@ -39,6 +39,9 @@ test-rust:
 
 test-python: build $(VENV)/test.installed $(VENV)/flights.installed
 	$(BIN)/pytest
+
+crashes: build $(VENV)/test.installed
+	KILLS=1000 $(BIN)/pytest tests/test_crashes.py -k random_moments -q -s --timeout 0
 
 bench: build $(VENV)/bench.installed $(VENV)/flights.installed
 	$(BIN)/pytest benches --benchmark-quiet -q --tb=line

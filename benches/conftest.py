@@ -71,6 +71,12 @@ def limit():
     return check
 
 
+@pytest.fixture
+def figure():
+    """Records a figure that has no target."""
+    return lambda name, value, unit: _rows.append((name, "", "", f"{value:.3g}{unit}", "", True))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
     # pytest-benchmark's own table would repeat our side of each race, without the peers.

@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+from npipeline import Checkpoints
 from support import ASYNC, SYNC, Kit, Runner
 
 
@@ -25,3 +26,9 @@ def run(request):
 @pytest.fixture(params=[SYNC, ASYNC])
 def kit(request):
     return Kit(request.param)
+
+
+@pytest.fixture
+def checkpoints(tmp_path):
+    """Apart from the first and the last, they are taken only on request."""
+    return Checkpoints(tmp_path / "state", every=3600)

@@ -42,8 +42,8 @@ class Runner:
     def __init__(self, mode):
         self.mode = mode
 
-    def __call__(self, pipeline, context=None, clock=None):
-        runner = PipelineRunner(clock=clock)
+    def __call__(self, pipeline, context=None, clock=None, checkpoints=None):
+        runner = PipelineRunner(clock=clock, checkpoints=checkpoints)
         if self.mode == "blocking":
             return runner.run(pipeline, context)
 
@@ -159,6 +159,8 @@ class AsyncApply(Apply):
 
 
 class Each(Tracked, StreamTransformNode):
+    stateless = True
+
     def __init__(self, function):
         self.function = function
 

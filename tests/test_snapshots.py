@@ -2,7 +2,6 @@
 
 import pickle
 import random
-from collections import Counter
 from operator import iadd
 
 import pytest
@@ -56,6 +55,7 @@ class Rig:
 
     def __init__(self, operation, clock, saved):
         self.state, self.clock, self.output = NodeState("node"), clock, []
+        self.saved = saved
         self.edges = [Edge(None, "block", False) for _ in operation.inlets]
         self.chain = Chain.from_edges([(edge, port) for port, edge in enumerate(self.edges)])
         finish_now(operation.lower(self))
@@ -68,6 +68,9 @@ class Rig:
 
     def feeds_event_time(self):
         return False
+
+    def attend(self, occasion, states):
+        self.saved = pickle.dumps(states["node"])
 
     def wait(self, *arguments):
         raise Waiting
@@ -95,13 +98,17 @@ def output_of(name, restart_after):
         draw.choice(rig.edges).force(item)
         rig.run()
         if number in restart_after:
-            ((_, state),) = rig.driver.snapshot()
+            for edge in rig.edges:
+                edge.send_barrier("save")
+            rig.run()
             output += rig.output
-            rig = Rig(operation, clock, pickle.dumps(state))
+            if rig.driver.ended:
+                return list(map(repr, output))
+            rig = Rig(operation, clock, rig.saved)
     for edge in rig.edges:
         edge.end()
     rig.run()
-    return Counter(map(repr, output + rig.output))
+    return list(map(repr, output + rig.output))
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -8,11 +8,13 @@ from npipeline.graph.policy import StepOptions
 from npipeline.model.aggregated import Aggregated, Windowed
 from npipeline.model.cancellation import CancellationToken
 from npipeline.model.channel import Channel
+from npipeline.model.checkpoints import SAFE_POINT, Checkpoints
 from npipeline.model.context import PipelineContext
 from npipeline.model.errors import (
     ChannelClosed,
     ChannelEmpty,
     ChannelFull,
+    CheckpointError,
     DeadlockError,
     LateItemError,
     PipelineCancelled,
@@ -46,6 +48,7 @@ from npipeline.runtime.runner import PipelineRunner
 
 __all__ = [
     "ARRIVAL",
+    "SAFE_POINT",
     "AggregateNode",
     "Aggregated",
     "BackgroundRun",
@@ -56,6 +59,8 @@ __all__ = [
     "ChannelClosed",
     "ChannelEmpty",
     "ChannelFull",
+    "CheckpointError",
+    "Checkpoints",
     "CircuitBreaker",
     "CompositeNode",
     "Count",

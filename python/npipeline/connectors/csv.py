@@ -2,26 +2,21 @@
 
 import codecs
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import IO, Any, TypedDict, TypeVar, Unpack, overload
 
-from npipeline import DataStream, PipelineContext, RecordError, SinkNode, SourceNode
-from npipeline.connectors.files import (
-    FileOutput,
-    StrPath,
-    check_path,
-    find_files,
-    is_zip,
-    open_for_reading,
-)
+from npipeline import DataStream, PipelineContext, RecordError
+from npipeline.connectors.file_sink import FileSink
+from npipeline.connectors.file_source import FileSource
+from npipeline.connectors.files import StrPath
 from npipeline.records import (
     CellFormat,
     DelimitedFormat,
+    DelimitedReader,
     DelimitedWriter,
     RecordType,
     RowLayout,
     column_names,
-    read_delimited,
     read_header,
 )
 
@@ -43,7 +38,7 @@ class _SourceOptions(TypedDict, total=False):
     max_record_size: int
 
 
-class CsvSource(SourceNode[T]):
+class CsvSource(FileSource[T]):
     """Reads CSV files as records. Each file is a partition.
 
     A value that does not fit its field is a `RecordError` with the file, line, column and value.
@@ -63,8 +58,6 @@ class CsvSource(SourceNode[T]):
         columns: The header of each field whose name does not match it.
         max_record_size: The most bytes in one row.
     """
-
-    bounded = True
 
     @overload
     def __init__(
@@ -91,10 +84,7 @@ class CsvSource(SourceNode[T]):
         columns: Mapping[str, str] | None = None,
         max_record_size: int = DelimitedFormat.max_record_size,
     ) -> None:
-        paths = path if isinstance(path, list | tuple) else [path]
-        self._paths = [check_path("CsvSource", each) for each in paths]
-        if not self._paths:
-            raise ValueError("CsvSource(): the list of paths is empty")
+        super().__init__(path)
         if delimiter is not None:
             _check_delimiter("CsvSource", delimiter)
         if decimal not in (None, ".", ","):
@@ -117,18 +107,14 @@ class CsvSource(SourceNode[T]):
             max_record_size,
         )
 
-    def partitions(self) -> list[str]:
-        """List the files."""
-        return find_files(self._paths)
-
-    def open_stream(self, context: PipelineContext, /) -> Iterator[T]:
-        """Yield the records of `context.partition`, or of every file if there is none."""
-        for path in [context.partition] if context.partition else self.partitions():
-            with open_for_reading(path) as file:
-                yield from read_delimited(file, path, self._format, context.reject)
+    def read(
+        self, file: IO[bytes], path: str, context: PipelineContext, position: Any
+    ) -> DelimitedReader:
+        """Begin to read one file."""
+        return DelimitedReader(file, path, self._format, context, position)
 
 
-class CsvSink(SinkNode[Any]):
+class CsvSink(FileSink[Any]):
     """Writes dicts, dataclasses or `NamedTuple`s as UTF-8 CSV, with a header row.
 
     The file changes only when the whole run succeeds. The first record fixes the columns, and a
@@ -151,44 +137,39 @@ class CsvSink(SinkNode[Any]):
         for_spreadsheet: bool = False,
         record: type | None = None,
     ) -> None:
-        self._path = check_path("CsvSink", path)
+        super().__init__(path, append)
         _check_delimiter("CsvSink", delimiter)
-        if append and is_zip(self._path):
-            raise ValueError("CsvSink(): a .zip cannot be appended to")
+        self.options = delimiter, for_spreadsheet
         self._delimiter = delimiter
-        self._append = append
         self._for_spreadsheet = for_spreadsheet
         self._columns = None if record is None else column_names(RecordType(record).cls)
-        self._output = FileOutput(self._path, append)
+        self._writer: DelimitedWriter | None = None
         # With a queue before it, one write covers all the records that are ready.
         self.own_stage = append
 
     def consume(self, stream: DataStream[Any], context: PipelineContext, /) -> None:
         """Write the records."""
-        batches: Iterable[Iterable[Any]] = stream.batches() if self._append else [stream]
-        with self._output.open() as file:
-            writer = self._resume(file)
-            if writer is None and self._columns:
-                writer = self._begin(file, self._columns)
+        batches: Iterable[Iterable[Any]] = stream.batches() if self.append else [stream]
+        with self.open() as file:
+            self._writer = None
+            if columns := self.resumed_format or self._existing_columns(file):
+                self._use(columns)
+            elif self._columns:
+                self._begin(file, self._columns)
             for batch in batches:
-                writer = self._write_and_flush(file, writer, batch, context)
+                self._write_and_flush(file, batch, context)
 
-    def publish(self) -> None:
-        """Replace the file with what was written."""
-        self._output.publish()
-
-    def dispose(self) -> None:
-        """Remove what was written, unless it was published or appended."""
-        self._output.release()
+    def flush(self, file: IO[bytes]) -> list[Any] | None:
+        """Write the rows that are held back, and give the columns."""
+        if self._writer is None:
+            return None
+        file.write(self._writer.take())
+        return self._writer.columns
 
     def _write_and_flush(
-        self,
-        file: IO[bytes],
-        writer: DelimitedWriter | None,
-        records: Iterable[Any],
-        context: PipelineContext,
-    ) -> DelimitedWriter | None:
-        """Give the writer, which the first record makes if there is none yet."""
+        self, file: IO[bytes], records: Iterable[Any], context: PipelineContext
+    ) -> None:
+        writer = self._writer
         try:
             for record in records:
                 try:
@@ -199,32 +180,31 @@ class CsvSink(SinkNode[Any]):
                     context.reject(record, error)
         finally:
             # An appended file keeps the rows that came before a failure.
-            if writer:
-                file.write(writer.take())
-                file.flush()
-        return writer
+            self.flush(file)
+            file.flush()
 
-    def _writer(self, columns: list[Any]) -> DelimitedWriter:
+    def _use(self, columns: list[Any]) -> DelimitedWriter:
         layout = RowLayout(columns)
-        return DelimitedWriter(layout, self._path, self._delimiter, self._for_spreadsheet)
+        self._writer = DelimitedWriter(layout, self.path, self._delimiter, self._for_spreadsheet)
+        return self._writer
 
     def _begin(self, file: IO[bytes], columns: list[Any]) -> DelimitedWriter:
-        writer = self._writer(columns)
+        writer = self._use(columns)
         writer.write_header()
         file.write((codecs.BOM_UTF8 if self._for_spreadsheet else b"") + writer.take())
         return writer
 
-    def _resume(self, file: IO[bytes]) -> DelimitedWriter | None:
-        if not self._append or not os.path.isfile(self._path):
+    def _existing_columns(self, file: IO[bytes]) -> list[str] | None:
+        """Give the header of the file that it appends to, and end its last line."""
+        if not self.append or not os.path.isfile(self.path):
             return None
-        with open(self._path, "rb") as existing:
-            columns = read_header(existing, self._path, self._delimiter)
-            if columns is None:
-                return None
-            existing.seek(-1, os.SEEK_END)
-            if existing.read() not in b"\r\n":
-                file.write(b"\n")
-        return self._writer(columns)
+        with open(self.path, "rb") as existing:
+            columns = read_header(existing, self.path, self._delimiter)
+            if columns is not None:
+                existing.seek(-1, os.SEEK_END)
+                if existing.read() not in b"\r\n":
+                    file.write(b"\n")
+        return columns
 
 
 def _check_delimiter(owner: str, delimiter: object) -> None:

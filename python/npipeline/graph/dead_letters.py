@@ -48,6 +48,19 @@ def connect_dead_letters(graph: Graph) -> None:
             graph.connect(Connection(vertex, LETTER_PORT, letters, is_side=True))
 
 
+def hold_dead_letters_open(graph: Graph) -> None:
+    """Keep them from ending before all else has, since a run may resume with a new `DeadLetter`."""
+    letters = find_dead_letters(graph)
+    if letters is None:
+        return
+    branch = _downstream(graph, letters)
+    for vertex in graph.vertices:
+        outputs = graph.outputs[vertex]
+        is_last = vertex not in branch and all(each.target in branch for each in outputs)
+        if is_last and not any(each.port == LETTER_PORT for each in outputs):
+            graph.connect(Connection(vertex, LETTER_PORT, letters, is_side=True))
+
+
 def stranded_letters(graph: Graph) -> Iterator[str]:
     """Describe each node that has a `DeadLetter` and no such connection."""
     for vertex in graph.vertices:

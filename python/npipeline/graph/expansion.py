@@ -62,7 +62,7 @@ class Expansion:
                 Vertex(operation, "dead_letters")
             )
             return letters, letters
-        added = self.graph.add(Vertex(operation, name))
+        added = self.graph.add(Vertex(operation, name, is_named=bool(vertex.name)))
         if isinstance(operation, Tap):
             added.operation = operation.instantiate(self._factory)
             self._add_sinks(added)
@@ -73,6 +73,7 @@ class Expansion:
         sinks = [Vertex(choose("tap", sink, Sink).configure("tap", {})) for sink in node.sinks]
         for sink, name in zip(sinks, _names(sinks), strict=True):
             sink.name, sink.may_fail = f"{tap.name}/{name}", not node.critical
+            sink.is_named = tap.is_named
             self.graph.add(sink)
             self.graph.connect(
                 Connection(tap, SIDE_PORT, sink, node.capacity, node.overflow, is_side=True)

@@ -1,6 +1,7 @@
 """A checked graph."""
 
 from npipeline.graph import drawing
+from npipeline.graph.barriers import has_barriers
 from npipeline.graph.planner import plan
 from npipeline.graph.topology import Graph
 
@@ -17,12 +18,16 @@ class Pipeline:
         """Draw the graph as a Mermaid flowchart."""
         return drawing.to_mermaid(self._graph)
 
-    def explain(self, *, drainable: bool = False) -> str:
+    def explain(self, *, drainable: bool = False, checkpoints: bool = False) -> str:
         """List the stages: which nodes share a thread or task, and why each stage was cut.
 
-        `drainable` gives the plan for `runner.start`, or for a run with a cancellation token.
+        `drainable` gives the plan for `runner.start`, or for a run with a cancellation token, and
+        `checkpoints` that for a run with those.
         """
-        return drawing.explain(self._graph, plan(self._graph, drainable=drainable))
+        barriers = has_barriers(self._graph, checkpoints)
+        return drawing.explain(
+            self._graph, plan(self._graph, drainable=drainable, barriers=barriers)
+        )
 
     def __repr__(self) -> str:
         return f"<Pipeline {', '.join(vertex.name for vertex in self._graph.vertices)}>"

@@ -36,11 +36,13 @@ class StagePlan:
         return self.vertices[0].operation
 
 
-def plan(graph: Graph, *, drainable: bool = False, caller_alone: bool = False) -> list[StagePlan]:
+def plan(
+    graph: Graph, *, drainable: bool = False, caller_alone: bool = False, barriers: bool = False
+) -> list[StagePlan]:
     """Give the stages, each after those that feed it.
 
     `drainable` says that another thread may drain the run. `caller_alone` keeps every node off
-    the thread or task that called `runner.stream`.
+    the thread or task that called `runner.stream`. `barriers` says that the run has those.
     """
     stages: list[StagePlan] = []
     stage_of: dict[Vertex, StagePlan] = {}
@@ -54,7 +56,11 @@ def plan(graph: Graph, *, drainable: bool = False, caller_alone: bool = False) -
             reason = "a merge" if len(operation.inlets) == 1 else "a join"
         else:
             upstream = stage_of[inputs[0].source]
-            reason = _shape_cut(graph, inputs[0]) or _work_cut(upstream, operation, drainable)
+            reason = _shape_cut(graph, inputs[0]) or _work_cut(
+                upstream, operation, drainable and not barriers
+            )
+            if barriers and inputs[0].source.operation.pulls:
+                reason = reason or "a barrier must not wait for the generator before it to yield"
             if caller_alone and isinstance(operation, Caller):
                 reason = reason or "the caller reads it"
         if reason is None:

@@ -25,6 +25,7 @@ class Vertex:
 
     Attributes:
         name: Empty until `build()` chooses one, if the user gave none.
+        is_named: The user gave its name.
         composite: The name of the composite that it is an end of.
         may_fail: It is the sink of a tap that is not critical.
     """
@@ -33,6 +34,7 @@ class Vertex:
     name: str = ""
     composite: str = ""
     may_fail: bool = False
+    is_named: bool = False
 
 
 @dataclass(eq=False, frozen=True)

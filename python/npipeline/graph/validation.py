@@ -10,8 +10,9 @@ from npipeline.graph.item_types import clashes, type_name
 from npipeline.graph.topology import Graph, Vertex
 from npipeline.model.errors import PipelineValidationError
 from npipeline.model.kinds import NodeKind
-from npipeline.nodes.base import Node, overrides
-from npipeline.nodes.sink import SinkNode
+from npipeline.nodes.base import Node
+
+_LIFETIME = ("setup", "dispose", "publish", "commit")
 
 
 def validate(graph: Graph) -> None:
@@ -100,14 +101,9 @@ def _shared_instances(graph: Graph) -> Iterator[str]:
         if isinstance(operation.node, Node) and not operation.policy.is_remote:
             places[id(operation.node)].append(vertex)
     for vertices in places.values():
-        if len(vertices) > 1 and _has_lifetime(vertices[0].operation.node):
+        if len(vertices) > 1 and any(map(vertices[0].operation.defines, _LIFETIME)):
             names = " and ".join(repr(vertex.name) for vertex in vertices)
             yield (
                 f"shared node: {names} are one instance, which would be set up and disposed "
                 "twice. Make an instance for each, or connect both outlets to one node"
             )
-
-
-def _has_lifetime(node: Node) -> bool:
-    publishes = isinstance(node, SinkNode) and overrides(node, "publish", SinkNode)
-    return publishes or overrides(node, "setup", Node) or overrides(node, "dispose", Node)

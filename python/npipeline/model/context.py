@@ -8,6 +8,18 @@ from npipeline.model.cancellation import CancellationToken
 if TYPE_CHECKING:
     import logging
 
+    from npipeline._core import NodeState
+    from npipeline.model.checkpoints import Checkpoints
+
+# What ties a context to one node of one run.
+UNTIED = {
+    "checkpoints": None,
+    "restored": False,
+    "_state": None,
+    "_on_reject": None,
+    "_on_barrier_request": None,
+}
+
 
 def get_logger(node_name: str = "") -> "logging.Logger":
     """Give npipeline's logger, or a node's. `logging` is slow to import, so it waits until now."""
@@ -25,7 +37,15 @@ class PipelineContext:
             source's on a drain.
         node_name: The node's name in the graph, or `""` outside a run.
         partition: In `open_stream`, which of the source's `partitions()` to open, or else `None`.
+        checkpoints: The run's `Checkpoints`, if it has them.
+        restored: Whether the node's `restore` was called in this run.
     """
+
+    checkpoints: "Checkpoints | None"
+    restored: bool
+    _state: "NodeState | None"
+    _on_reject: Callable[[object, Exception], None] | None
+    _on_barrier_request: Callable[[], None] | None
 
     def __init__(
         self,
@@ -37,12 +57,22 @@ class PipelineContext:
         self.node_name = ""
         self.partition: Any = None
         self._was_given_token = cancellation is not None
-        self._on_reject: Callable[[object, Exception], None] | None = None
+        vars(self).update(UNTIED)
 
     @property
     def logger(self) -> "logging.Logger":
         """The logger `npipeline.<node_name>`."""
         return get_logger(self.node_name)
+
+    @property
+    def wants_safe_point(self) -> bool:
+        """Whether the run is waiting for this source to yield `SAFE_POINT`."""
+        return self._state is not None and self._state.summoned
+
+    def request_barrier(self) -> None:
+        """Have the next checkpoint or acknowledgement begin now, in a run that has them."""
+        if self._on_barrier_request:
+            self._on_barrier_request()
 
     def reject(self, item: object, error: Exception) -> None:
         """Hand a record that this node cannot process to its `on_error`.

@@ -27,6 +27,10 @@ class PipelineCancelled(PipelineError):
     """
 
 
+class CheckpointError(PipelineError):
+    """A run cannot save its state, or refuses to resume. A refusal changes nothing."""
+
+
 class DeadlockError(PipelineError):
     """Some stages can be woken only by each other, and their queues can grow no more."""
 

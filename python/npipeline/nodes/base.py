@@ -2,7 +2,7 @@
 
 from abc import ABC
 from collections.abc import Awaitable
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from npipeline.model.context import PipelineContext
 from npipeline.model.kinds import NodeKind
@@ -18,10 +18,13 @@ class Node(ABC):
         kind: What the node is, in graphs and metrics.
         own_stage: Set it if the node spends its time waiting, as on a network, so that its
             neighbours work meanwhile.
+        stateless: Set it on a sink or a stream transform that has finished with each item when it
+            takes the next. In a run with barriers it then needs no `snapshot`.
     """
 
     kind: ClassVar[NodeKind]
     own_stage: bool = False
+    stateless: bool = False
 
     def setup(self, context: PipelineContext, /) -> Awaitable[None] | None:
         """Open what the node needs, before its first item. It may be `async def`."""
@@ -31,6 +34,24 @@ class Node(ABC):
         """Release what `setup` opened. It may be `async def`.
 
         It is called once however the run ends, if `setup` returned, and is not cancelled.
+        """
+        return None
+
+    def snapshot(self) -> Any:
+        """Return the node's state, at a barrier and after its stream has ended. A sink flushes.
+
+        With checkpoints, the state must be picklable. It may be `async def`.
+        """
+        return None
+
+    def restore(self, state: Any, /) -> Awaitable[None] | None:
+        """Take the state that a run resumes from, before `setup`. It may be `async def`."""
+        return None
+
+    def commit(self, state: Any, /) -> Awaitable[None] | None:
+        """Act on a state that is now durable, as by acknowledging it. It may be `async def`.
+
+        It is called again with the same state after a `restore`, and must do no harm then.
         """
         return None
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from npipeline.model.context import PipelineContext
 from npipeline.model.kinds import NodeKind
 from npipeline.model.stream import DataStream
-from npipeline.nodes.base import In_contra, Node
+from npipeline.nodes.base import In_contra, Node, overrides
 
 T = TypeVar("T")
 
@@ -17,6 +17,11 @@ class SinkNode(Node, Generic[In_contra]):
     """Consumes a stream."""
 
     kind = NodeKind.SINK
+
+    @property
+    def is_whole_output(self) -> bool:
+        """Whether its output is lost unless it is published. By default, if it has `publish`."""
+        return overrides(self, "publish", SinkNode)
 
     @abstractmethod
     def consume(
@@ -49,3 +54,11 @@ class ListSink(SinkNode[T]):
     def consume(self, stream: DataStream[T], context: PipelineContext, /) -> None:
         """Append the stream's items."""
         self.items.extend(stream)
+
+    def snapshot(self) -> list[T]:
+        """Give the items."""
+        return self.items
+
+    def restore(self, state: list[T], /) -> None:
+        """Hold just the items that came before the checkpoint."""
+        self.items[:] = state

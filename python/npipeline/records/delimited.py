@@ -1,22 +1,21 @@
 """Reading and writing delimited text, on the native reader and writer."""
 
-import codecs
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Number
 from typing import IO, Any, NoReturn
 
 from npipeline._core import CsvReader, CsvWriter
+from npipeline.model.checkpoints import SAFE_POINT
 from npipeline.model.context import PipelineContext
 from npipeline.model.errors import RecordError
 from npipeline.records.cells import CellFormat, to_text
 from npipeline.records.columns import match_columns
+from npipeline.records.decoding import Place, TextReader
 from npipeline.records.fields import Field, RecordType
 from npipeline.records.rows import Row, RowLayout
-
-Reject = Callable[[object, Exception], None]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
@@ -38,17 +37,39 @@ class DelimitedFormat:
     max_record_size: int = 64 * 2**20
 
 
-def read_delimited(
-    file: IO[bytes], name: str, form: DelimitedFormat, reject: Reject
-) -> Iterator[Any]:
-    """Give the records of an open file. Each bad row goes to `reject`, with a `RecordError`."""
-    return _Table(file, name, form, reject).records()
+class DelimitedReader:
+    """The records of an open file. Each bad row goes to `context.reject`, with a `RecordError`.
+
+    Among them is `SAFE_POINT` whenever the context wants one. A reader that is given the `position`
+    at one reads the header, and goes straight on from there.
+    """
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        name: str,
+        form: DelimitedFormat,
+        context: PipelineContext,
+        position: tuple[Place, int] | None = None,
+    ) -> None:
+        self._text = TextReader(file, name, form.encoding, context.checkpoints is not None)
+        self._reader = _Table(self._text, name, form, context).records(position)
+        if context._state is not None:
+            self._reader.give_safe_points(context._state, SAFE_POINT)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._reader
+
+    def position(self) -> tuple[Place, int]:
+        """Give the place and the line of the next row, in a run with checkpoints."""
+        offset, line = self._reader.position()
+        return self._text.place_of(offset), line
 
 
 def read_header(file: IO[bytes], name: str, delimiter: str) -> list[str] | None:
     """Give the first row of an open UTF-8 file, or `None` if it has none."""
     form = DelimitedFormat()
-    host = _Table(file, name, form, PipelineContext().reject)
+    host = _Table(TextReader(file, name, form.encoding), name, form, PipelineContext())
     first = CsvReader(host, ord(delimiter), form.max_record_size).peek()
     return first[1] if first else None
 
@@ -59,7 +80,7 @@ class _Sample:
     def __init__(self, text: str) -> None:
         self._text = text
 
-    def read(self, size: int) -> str:
+    def read(self, size: int, offset: int) -> str:
         text, self._text = self._text, ""
         return text
 
@@ -70,34 +91,33 @@ class _Sample:
 class _Table:
     """One file, as the host of its native reader."""
 
-    def __init__(self, file: IO[bytes], name: str, form: DelimitedFormat, reject: Reject) -> None:
-        self._file = file
+    def __init__(
+        self, text: TextReader, name: str, form: DelimitedFormat, context: PipelineContext
+    ) -> None:
+        self._text = text
         self._name = name
         self._form = form
-        self._reject = reject
-        self._decoder = codecs.getincrementaldecoder(form.encoding)()
-        self._bytes_read = 0
-        self._unread = ""
+        self._reject = context.reject
         self._titles: list[str] = []
         self._indexes: list[int | None] = []
 
-    def records(self) -> Iterator[Any]:
+    def records(self, position: tuple[Place, int] | None) -> CsvReader:
         form = self._form
-        self._unread = sample = self.read(_SAMPLE_SIZE).removeprefix("\ufeff")
-        if "\0" in sample[:4]:
-            raise self._encoding_error("it holds zero bytes, as UTF-16 does")
-        delimiter, title_rows = self._find_header(sample)
+        delimiter, title_rows = self._find_header(self._text.sample(_SAMPLE_SIZE))
         reader = CsvReader(self, ord(delimiter), form.max_record_size)
         for _ in range(title_rows):
             reader.peek()
             reader.skip()
         if first := reader.peek():
             line, cells = first
+            if position:
+                self._text.seek(position[0])
+                reader = CsvReader(self, ord(delimiter), form.max_record_size, position[1])
             try:
                 self._bind(reader, cells, delimiter)
             except RecordError as error:
                 raise RecordError(error.reason, self._name, line) from None
-            if form.header:
+            if form.header and not position:
                 reader.skip()
         return reader
 
@@ -176,28 +196,10 @@ class _Table:
             raise RecordError(f"no field has a column. The columns are {self._titles}")
         return indexes
 
-    def _encoding_error(self, reason: str) -> RecordError:
-        return RecordError(
-            f"this is not {self._form.encoding} text: {reason}. Set encoding= to what the file "
-            "uses, such as 'cp1252' or 'utf-16'",
-            self._name,
-        )
-
     # What the native reader calls.
 
-    def read(self, size: int) -> str:
-        text, self._unread = self._unread, ""
-        while not text:
-            data = self._file.read(size)
-            self._bytes_read += len(data)
-            try:
-                text = self._decoder.decode(data, final=not data)
-            except UnicodeDecodeError as error:
-                offset = self._bytes_read - len(error.object) + error.start
-                raise self._encoding_error(f"{error.reason} at byte {offset}") from None
-            if not data:
-                break
-        return text
+    def read(self, size: int, offset: int) -> str:
+        return self._text.read(size, offset)
 
     def bad_row(
         self, line: int, cells: list[str], field: int | None, error: Exception | None
@@ -239,6 +241,7 @@ class DelimitedWriter:
     """
 
     def __init__(self, layout: RowLayout, name: str, delimiter: str, for_spreadsheet: bool) -> None:
+        self.columns = layout.columns
         self._layout = layout
         self._name = name
         self._for_spreadsheet = for_spreadsheet

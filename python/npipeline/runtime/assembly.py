@@ -13,7 +13,7 @@ from npipeline.model.context import PipelineContext
 from npipeline.model.copying import how_to_copy
 from npipeline.model.stream import DataStream
 from npipeline.runtime.queues import Queue, feeds_watermarks
-from npipeline.runtime.streams import GeneratorOpener, SourceOpener
+from npipeline.runtime.streams import GeneratorOpener, SourceOpener, Streams
 
 if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
@@ -65,7 +65,7 @@ class StageAssembly:
             self.chain = Chain.from_edges(ports)
         try:
             for self._member in stage.members:
-                await self._member.operation.lower(self)
+                await self._lower()
         except BaseException as error:
             stage.blame(self.state.name, error)
             return
@@ -75,13 +75,26 @@ class StageAssembly:
             self.chain.split(self.state, self.wiring(), passes_on=False)
         self._drive(self.chain)
 
+    async def _lower(self) -> None:
+        keeper = self._member.keeper
+        if keeper and keeper.is_over and keeper.is_source:
+            self.chain = Chain.from_edges([])
+        elif keeper and keeper.is_over:
+            self.chain.take(self.state, 0)
+        else:
+            await self._member.operation.lower(self)
+            if keeper:
+                keeper.resume_operator(self.chain)
+
     async def read_source(self, source: Source) -> None:
         """Start the chain at a source."""
         if isinstance(source, ChannelSource):
             self.chain = Chain.from_channel(self.state, source.channel)
             return
         opener = await SourceOpener.of(self._stage, source)
-        self.chain = Chain.from_streams(self.state, self._stage.as_hook(opener.next), opener.count)
+        if keeper := self._member.keeper:
+            keeper.resume_source(opener)
+        self.chain = Chain.from_streams(self.state, opener.streams())
 
     def call(self, work: Work) -> None:
         """Run user code for each item, as this node's policy says."""
@@ -116,9 +129,12 @@ class StageAssembly:
     def generate(self, generator: Callable[[], object]) -> None:
         """Start the chain anew, at what a user's hook yields."""
         opener = GeneratorOpener(self._stage, self.state, generator, self._readers)
-        self.chain = Chain.from_streams(self.state, self._stage.as_hook(opener.next), 1)
+        self.chain = Chain.from_streams(self.state, Streams(self._stage.as_hook(opener.next)))
+        if self._stage.participant:
+            # The stage ends here, and all that was yielded is in its queues by the next read.
+            self._readers[0].forward_markers([edge for port in self.wiring()[0] for edge in port])
         # A merge's output is an origin of its own.
-        if not self._member.operation.separates_inputs:
+        elif not self._member.operation.separates_inputs:
             self.chain.relay(self._readers[0])
 
     def consume(self, consumer: Callable[[], object] | None) -> None:

@@ -122,9 +122,27 @@ class Loop:
 
     def call(self, coroutine: Coroutine[Any, Any, T], cancel: Latch | None = None) -> T:
         """Run a coroutine for a thread, which waits. Setting `cancel` interrupts it."""
+        done, outcome = self.submit(coroutine, cancel or Latch())
+        try:
+            done.wait()
+        except KeyboardInterrupt as interrupt:
+            # The outcome is still needed: a node whose `setup` returns must be disposed.
+            self._on_interrupt(interrupt)
+            done.wait()
+        return outcome()
+
+    def submit(
+        self, coroutine: Coroutine[Any, Any, T], cancel: Latch
+    ) -> tuple[Latch, Callable[[], T]]:
+        """Start it in a task. Gives a latch for its end, and a function for its outcome."""
         results: list[T] = []
         errors: list[BaseException] = []
-        done, cancel = Latch(), cancel or Latch()
+        done = Latch()
+
+        def outcome() -> T:
+            if errors:
+                raise errors.pop()
+            return results[0]
 
         async def job() -> None:
             import anyio
@@ -145,15 +163,7 @@ class Loop:
             coroutine.close()
             raise RuntimeError("the run's event loop has ended")
         self.spawn(job)
-        try:
-            done.wait()
-        except KeyboardInterrupt as interrupt:
-            # The outcome is still needed: a node whose `setup` returns must be disposed.
-            self._on_interrupt(interrupt)
-            done.wait()
-        if errors:
-            raise errors.pop()
-        return results[0]
+        return done, outcome
 
 
 def is_cancellation(error: BaseException | None) -> bool:

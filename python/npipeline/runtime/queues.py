@@ -1,5 +1,6 @@
 """The queues between a run's stages."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,15 @@ def after_batches(graph: Graph) -> set[Vertex]:
             connection.source in found for connection in graph.inputs[vertex]
         ):
             found.add(vertex)
+    return found
+
+
+def passed_on(stages: Sequence["Stage"], has_read_all: Callable[["Stage"], bool]) -> set["Stage"]:
+    """Give the stages whose input got to a sink by some path on which no early stop dropped it."""
+    found: set[Stage] = set()
+    for stage in reversed(stages):
+        if has_read_all(stage) and (not stage.receivers or not found.isdisjoint(stage.receivers)):
+            found.add(stage)
     return found
 
 

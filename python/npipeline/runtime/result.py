@@ -55,6 +55,7 @@ class RunResult:
         stages: Each stage's times, in the order of `Pipeline.explain`.
         tap_errors: The exceptions of taps that failed without failing the run.
         drained: Whether a drain ended it.
+        resumed: Whether it began at a checkpoint. The nodes' counts then go on from there.
     """
 
     duration: float
@@ -62,3 +63,4 @@ class RunResult:
     stages: list[StageStats]
     tap_errors: list[BaseException]
     drained: bool
+    resumed: bool = False

@@ -6,11 +6,12 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from npipeline._core import Edge
-from npipeline.graph.dead_letters import LETTER_PORT, fed_by_letters_alone
+from npipeline.graph.dead_letters import fed_by_letters_alone
 from npipeline.graph.operations.base import Operation
 from npipeline.graph.planner import StagePlan
 from npipeline.graph.topology import Connection, Graph, Vertex
 from npipeline.model.cancellation import CancellationToken
+from npipeline.model.checkpoints import Checkpoints
 from npipeline.model.clock import Clock
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext, get_logger
@@ -30,6 +31,7 @@ from npipeline.runtime.task_stage import TaskStage
 from npipeline.runtime.thread_stage import ThreadStage
 
 if TYPE_CHECKING:
+    from npipeline.runtime.barriers.coordinator import Coordinator
     from npipeline.runtime.calls.judge import Judge
 
 
@@ -37,6 +39,8 @@ class Run:
     """Any thread may call it. Failure, cancel and stop go from here straight to each stage.
 
     Attributes:
+        planned: Its stages, each after those that feed it. `stages` also has their feeders.
+        barriers: Their coordinator, if it has them.
         caller: The stage that ends in the caller, if the run is streamed.
         decided: Set when it is known whether to publish.
         was_cut_short: A drain ended a bounded source early.
@@ -50,8 +54,11 @@ class Run:
         context: PipelineContext,
         clock: Clock,
         on_callers_loop: bool,
+        has_barriers: bool,
+        checkpoints: Checkpoints | None,
     ) -> None:
         self.graph = graph
+        self.plans = plans
         self.clock = clock
         self.outcome = Outcome()
         self.loop = Loop(self.fail, on_callers_loop)
@@ -69,12 +76,18 @@ class Run:
         self._duration = 0.0
 
         self.stages = [self._make_stage(plan.colour, plan.vertices) for plan in plans]
-        self._planned = tuple(self.stages)
-        self._unsettled = len(plans)
+        self.planned = tuple(self.stages)
+        self._unsettled: set[object] = set(self.stages)
         self.caller = next((stage for stage in self.stages if stage.is_caller), None)
         if len(plans) > 1:
             self._make_queues(graph)
-        self._prepare_for_errors(graph)
+        self._prepare_for_errors(set() if checkpoints else fed_by_letters_alone(graph))
+        self.barriers: Coordinator | None = None
+        if has_barriers:
+            from npipeline.runtime.barriers import coordinator
+
+            self.barriers = coordinator.Coordinator(self, checkpoints)
+            self._unsettled.add(self.barriers)
         # Only paths that meet again can wait for each other.
         has_merge = any(len(stage.inputs) > 1 for stage in self.stages)
         self.deadlock_watch = DeadlockWatch() if has_merge else None
@@ -94,8 +107,7 @@ class Run:
                     each, stage_of[each.source], stage_of[each.target], each.source in batched
                 )
 
-    def _prepare_for_errors(self, graph: Graph) -> None:
-        spared = fed_by_letters_alone(graph)
+    def _prepare_for_errors(self, spared: set[Vertex]) -> None:
         for stage in self.stages:
             stage.is_spared = stage.members[0].vertex in spared
             for member in stage.members:
@@ -112,9 +124,11 @@ class Run:
     def start(self, inline: Stage | None = None) -> None:
         """Start every stage but the one that the caller runs itself."""
         # Receivers start first, so that no queue fills before its reader exists.
-        unstarted = [stage for stage in self._planned if stage is not inline]
+        unstarted = [stage for stage in self.planned if stage is not inline]
         try:
             self.supervisor.watch(inline)
+            if self.barriers:
+                self.barriers.start()
             for token in (self._context.cancellation, self._requests):
                 token._cancelled.listen(self._cancel)
                 token._drained.listen(self.drain)
@@ -141,9 +155,11 @@ class Run:
             _add_recovery(feeder, feeder.members[0], judge)
         with self._lock:
             edge = self._join(Connection(vertex, 0, whole), feeder, owner, batched=False)
-            self._unsettled += 1
+            self._unsettled.add(feeder)
             self.stages.append(feeder)
             owner.feeders.append(feeder)
+        if self.barriers:
+            self.barriers.add_feeder(feeder, owner)
         # A request may have passed over the owner just before it had this feeder.
         if owner.state.halted or self.outcome.failure is not None:
             stopping.stop([feeder])
@@ -168,7 +184,9 @@ class Run:
         for stage in stages:
             stage.state.halt()
         self.decided.set()
-        for stage in self._planned:
+        if self.barriers:
+            self.barriers.failed.set()
+        for stage in self.planned:
             if stage.is_spared:
                 self.supervisor.expect_progress(stage)
         for stage in stages:
@@ -185,7 +203,7 @@ class Run:
 
     def letters_move_off_loop(self) -> bool:
         """Say whether dead letters can reach their sinks while the event loop is held."""
-        readers = [stage for stage in self._planned if stage.is_spared]
+        readers = [stage for stage in self.planned if stage.is_spared and not self.barriers]
         ends_there = all(queue.receiver.is_spared for stage in readers for queue in stage.outputs)
         return bool(readers) and ends_there and not any(stage.is_task for stage in readers)
 
@@ -203,45 +221,61 @@ class Run:
 
     def drain(self, unbounded_only: bool = False) -> None:
         """End the sources, and let the rest finish."""
+        if self.barriers and self.barriers.checkpoints:
+            self.barriers.drain(unbounded_only)
+            return
         if not unbounded_only and not self.decided.is_set:
             self._was_drained = True
-        for stage in self._planned:
+        for stage in self.planned:
             source = stage.source
             is_running = not stage.is_cleaning and not stage.state.halted
             if source and is_running and not (unbounded_only and source.bounded):
                 self._was_drained = True
-                stopping.drain(stage)
+                if stage.participant:
+                    stage.participant.drain()
+                else:
+                    stopping.drain(stage)
 
-    def settled(self, stage: Stage) -> None:
-        """Note that a stage can no longer fail the run, but by publishing."""
-        # A source that watches the caller's token can end before the run has heard from it.
+    @property
+    def is_suspended(self) -> bool:
+        """Whether it has stopped at a checkpoint, from which another run may resume."""
+        return self.barriers is not None and self.barriers.is_suspended
+
+    def heed_cancellation(self) -> None:
+        """A source that watches the caller's token can end before the run has heard from it."""
         if self._context.cancellation.cancelled:
             self._cancel()
-        for queue in stage.outputs:
-            if queue.connection.port == LETTER_PORT:
-                queue.edge.end()
+
+    def settled(self, part: "Stage | Coordinator") -> None:
+        """Note that a part of the run can no longer fail it, but by publishing."""
+        self.heed_cancellation()
+        if isinstance(part, Stage):
+            part.end_dead_letters()
         with self._lock:
-            if not stage.is_settled:
-                stage.is_settled = True
-                self._unsettled -= 1
-            if self._unsettled == 0:
+            self._unsettled.discard(part)
+            if not self._unsettled:
                 self.decided.set()
 
-    def may_publish(self, stage: Stage) -> bool:
+    def may_publish(self, stage: Stage, sink: Member | None) -> bool:
         """Say whether the run has succeeded, with all of its input, or the stage is spared."""
         if stage.is_spared:
             return not self.has_failed_for(stage)
-        if self.outcome.failure is None and self.was_cut_short:
+        if self.outcome.failure is not None:
+            return False
+        if sink and self.was_cut_short and sink.operation.node.is_whole_output:
             message = "%r publishes nothing: a drain cut a bounded source short"
-            get_logger().warning(message, stage.names[-1])
-        return self.outcome.failure is None and not self.was_cut_short
+            get_logger().warning(message, sink.vertex.name)
+        return not (self.was_cut_short or self.is_suspended)
 
     def finish(self, stage: Stage) -> None:
         """Note that a stage is over, or has been left."""
         self.settled(stage)
         if self.has_failed_for(stage):
             stopping.abandon_inputs(stage)
+        stage.published.set()
         stage.finished.set()
+        if stage.participant:
+            stage.participant.leave()
         self.supervisor.notify()
 
     def ended(self) -> None:
@@ -263,7 +297,7 @@ class Run:
             else:
                 before[queue.connection.target] += queue.edge.dropped
         stats: dict[str, NodeStats] = {}
-        for member in (member for stage in self._planned for member in stage.members):
+        for member in (member for stage in self.planned for member in stage.members):
             vertex, state = member.vertex, member.state
             kind, dropped = vertex.operation.kind, before[vertex] + beside[vertex]
             judge = member.judge
@@ -278,9 +312,11 @@ class Run:
 
     def result(self) -> RunResult:
         """Give the result of a run that has ended without failure."""
-        stages = [stage.stats() for stage in self._planned]
+        stages = [stage.stats() for stage in self.planned]
+        drained = self._was_drained or self.is_suspended
+        resumed = self.barriers is not None and self.barriers.is_resumed
         tap_errors = self.outcome.tap_errors
-        return RunResult(self._duration, self.node_stats(), stages, tap_errors, self._was_drained)
+        return RunResult(self._duration, self.node_stats(), stages, tap_errors, drained, resumed)
 
 
 def _add_recovery(stage: Stage, member: Member, judge: "Judge | None" = None) -> None:

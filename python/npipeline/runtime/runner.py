@@ -2,10 +2,13 @@
 
 from typing import TypeVar
 
+from npipeline.graph.barriers import has_barriers, prepare_for_barriers
 from npipeline.graph.handles import Outlet
 from npipeline.graph.operations.base import NodeFactory
 from npipeline.graph.operations.sources import Source
 from npipeline.graph.planner import StagePlan, plan
+from npipeline.graph.topology import Graph
+from npipeline.model.checkpoints import Checkpoints
 from npipeline.model.clock import Clock
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext
@@ -27,15 +30,25 @@ class PipelineRunner:
     The first failure stops a run. That exception comes out as itself, with a note that names the
     node and the item's position, counted from 1. Later errors become further notes.
 
+    With `checkpoints`, a run that stops for any reason is resumed by the next.
     `node_factory` makes each node that was given as a class, as for dependency injection.
     `clock` lets a test move time itself, with a `npipeline.testing.ManualClock`.
     """
 
     def __init__(
-        self, *, node_factory: NodeFactory | None = None, clock: Clock | None = None
+        self,
+        *,
+        checkpoints: Checkpoints | None = None,
+        node_factory: NodeFactory | None = None,
+        clock: Clock | None = None,
     ) -> None:
+        if not isinstance(checkpoints, Checkpoints | None):
+            raise TypeError(
+                f"PipelineRunner(): checkpoints must be a Checkpoints(folder), got {checkpoints!r}"
+            )
         if not isinstance(clock, Clock | None):
             raise TypeError(f"PipelineRunner(): clock must be a ManualClock, got {clock!r}")
+        self._checkpoints = checkpoints
         self._factory = node_factory
         self._clock = clock or Clock()
 
@@ -43,9 +56,8 @@ class PipelineRunner:
         """Run to the end, blocking. Async nodes get an event loop on a thread of their own."""
         context = _checked(context)
         graph = finish_now(prepare(pipeline, context, self._factory, in_task=False))
-        plans = plan(graph, drainable=context._was_given_token)
-        run = Run(graph, plans, context, self._clock, on_callers_loop=False)
-        inline = run.stages[0] if _suits_calling_thread(plans, context) else None
+        run = self._make_run(graph, context, on_callers_loop=False)
+        inline = run.stages[0] if _suits_calling_thread(run.plans, context) else None
         try:
             run.start(inline)
             if inline:
@@ -68,8 +80,7 @@ class PipelineRunner:
         """
         context = _checked(context)
         graph = await prepare(pipeline, context, self._factory, in_task=True)
-        plans = plan(graph, drainable=context._was_given_token)
-        run = Run(graph, plans, context, self._clock, on_callers_loop=True)
+        run = self._make_run(graph, context, on_callers_loop=True)
         session = TaskSession(run)
         await session.enter()
         await session.wait()
@@ -81,7 +92,7 @@ class PipelineRunner:
 
         async def make_run(in_task: bool) -> Run:
             graph = await prepare(pipeline, context, self._factory, in_task)
-            return Run(graph, plan(graph, drainable=True), context, self._clock, in_task)
+            return self._make_run(graph, context, in_task, is_background=True)
 
         return BackgroundRun(make_run)
 
@@ -93,12 +104,26 @@ class PipelineRunner:
 
         async def make_run(in_task: bool) -> Run:
             graph = prepare_stream(outlet, Colour.ASYNC if in_task else Colour.SYNC, self._factory)
-            plans = plan(graph)
-            if not _suits_calling_thread(plans, context):
-                plans = plan(graph, drainable=context._was_given_token, caller_alone=True)
-            return Run(graph, plans, context, self._clock, in_task)
+            return self._make_run(graph, context, in_task, is_streamed=True)
 
         return StreamedRun(make_run)
+
+    def _make_run(
+        self,
+        graph: Graph,
+        context: PipelineContext,
+        on_callers_loop: bool,
+        is_background: bool = False,
+        is_streamed: bool = False,
+    ) -> Run:
+        checkpoints = self._checkpoints
+        if barriers := has_barriers(graph, checkpoints is not None):
+            prepare_for_barriers(graph, checkpoints is not None)
+        drainable = is_background or context._was_given_token
+        plans = plan(graph, drainable=drainable, barriers=barriers)
+        if is_streamed and not _suits_calling_thread(plans, context):
+            plans = plan(graph, drainable=drainable, caller_alone=True, barriers=barriers)
+        return Run(graph, plans, context, self._clock, on_callers_loop, barriers, checkpoints)
 
 
 def _checked(context: PipelineContext | None) -> PipelineContext:

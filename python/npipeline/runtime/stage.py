@@ -7,19 +7,19 @@ import inspect
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from npipeline._core import Driver, Edge, NodeState, Signal, StageState, TaskDriver, ThreadDriver
+from npipeline.graph.dead_letters import LETTER_PORT
 from npipeline.graph.operations.sources import Source
 from npipeline.graph.operations.streams import Caller
 from npipeline.model.context import get_logger
 from npipeline.model.errors import PipelineCancelled, PipelineError
 from npipeline.model.stream import is_generator
 from npipeline.model.waiting import Latch
-from npipeline.nodes.base import Node, overrides
-from npipeline.nodes.sink import SinkNode
+from npipeline.runtime import ending
 from npipeline.runtime.assembly import StageAssembly
 from npipeline.runtime.loop import is_cancellation
 from npipeline.runtime.member import Member
@@ -29,6 +29,7 @@ from npipeline.runtime.stopping import let_go, stop
 from npipeline.runtime.waits import Reason, Waits
 
 if TYPE_CHECKING:
+    from npipeline.runtime.barriers.participant import Participant
     from npipeline.runtime.calls.crew import Crew
     from npipeline.runtime.calls.recovery import Recovery
     from npipeline.runtime.run import Run
@@ -40,8 +41,10 @@ class Stage(ABC):
     Attributes:
         feeders: The stages that it started to read its source.
         deadline: When to leave it, if it is still stuck in user code.
-        is_settled: Nothing is left for it to do but to publish.
         is_spared: Only dead letters feed it, so it goes on when the rest of the run fails.
+        stopped: How many of its first nodes an early stop has ended, if one has left input unread.
+        published: Set once its sink has nothing more to do.
+        participant: Its part in barriers, if the run has them.
         crew: The workers of its last node, if that has any.
         timed_threads: The threads that are making its timed calls.
         owed: The nodes that have sent dead letters without waiting for room.
@@ -50,6 +53,8 @@ class Stage(ABC):
     driver_class: type[ThreadDriver] | type[TaskDriver]
     is_task: bool
     is_spared = False
+    stopped: int | None = None
+    participant: "Participant | None" = None
     crew: "Crew | None" = None
 
     def __init__(self, run: "Run", members: list[Member]) -> None:
@@ -63,13 +68,13 @@ class Stage(ABC):
         self.timed_threads: set[threading.Thread] = set()
         self.owed: set[Recovery] = set()
         self.halted = Latch()
+        self.published = Latch()
         self.finished = Latch()
         self.waits = Waits(self)
         self.deadline: float | None = None
         self.is_caller = isinstance(members[-1].operation, Caller)
         self.is_draining = False
         self.is_cleaning = False
-        self.is_settled = False
         self.has_failed = False
         self.assembly = StageAssembly(self)
         self._set_up: list[Member] = []
@@ -88,6 +93,19 @@ class Stage(ABC):
         """The names of its nodes."""
         return tuple(member.vertex.name for member in self.members)
 
+    @property
+    def receivers(self) -> list["Stage"]:
+        """The stages that it feeds, apart from taps and dead letters."""
+        return [queue.receiver for queue in self.outputs if not queue.connection.is_side]
+
+    def is_intact(self, member: Member) -> bool:
+        """Say whether a node has got this far with no failure, and without being stopped."""
+        is_stopped = self.members.index(member) < (self.stopped or 0)
+        if member.operation.node is not None and member not in self._set_up:
+            return False
+        is_dropped = member.keeper is not None and member.keeper.last.status == "stopped"
+        return not (is_stopped or is_dropped or self.has_failed or self.run.has_failed_for(self))
+
     def claim(self) -> bool:
         """Take it on, to run it or to give it up as never started. Only the first caller can."""
         return self._claim.acquire(blocking=False)
@@ -105,8 +123,8 @@ class Stage(ABC):
         """Run `live` on a new thread or task."""
 
     @abstractmethod
-    async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
-        """Give the result of a hook's coroutine. If `until_halt`, a halt cancels it."""
+    async def settle(self, coroutine: Coroutine[Any, Any, Any], cancel: Latch | None) -> Any:
+        """Give the result of a hook's coroutine. Setting `cancel` cancels it."""
 
     @abstractmethod
     async def pause(self, latch: Latch) -> None:
@@ -167,16 +185,20 @@ class Stage(ABC):
     async def open(self) -> None:
         """Set up the nodes, and assemble them. A failure halts the stage."""
         self._began = time.perf_counter()
+        if self.participant:
+            await self.participant.restore()
         for member in self.members:
             node = member.operation.node
             if self.state.halted:
                 return
             if node is not None and not member.operation.policy.is_remote:
                 hook = partial(node.setup, member.context)
-                if not await self._attempt(member.vertex.name, "setup()", hook, until_halt=True):
+                if not await self.attempt(member.vertex.name, "setup()", hook, self.halted):
                     return
                 self._set_up.append(member)
         await self.assembly.assemble()
+        if self.participant:
+            await self.participant.await_others()
 
     async def _work(self) -> None:
         sink, driver, consumer = self.members[-1], self.drivers[-1], self.assembly.consumer
@@ -213,20 +235,11 @@ class Stage(ABC):
         self._ended = time.perf_counter()
         try:
             await self._close_streams()
-            last = self.members[-1]
-            publishes = last in self._set_up and not self.has_failed and _publishes(last)
-            await self._dispose(keep=last if publishes else None)
-            self.run.settled(self)
-            if publishes:
-                await self.pause(self.run.decided)
-                if self.run.may_publish(self):
-                    name, node = last.vertex.name, last.operation.node
-                    if await self._attempt(name, "publish()", node.publish):
-                        await self._dispose(doing="dispose(), after its output was published")
+            await ending.end(self)
         except BaseException as interrupt:
             self.blame(self.names[-1], interrupt)
         finally:
-            await self._dispose()
+            await self.dispose()
             self.run.finish(self)
 
     async def _close_streams(self) -> None:
@@ -264,28 +277,34 @@ class Stage(ABC):
             await stream.aclose()
 
         if hasattr(stream, "aclose"):
-            await self._attempt(name, "closing its stream", aclose)
+            await self.attempt(name, "closing its stream", aclose)
         elif hasattr(stream, "close"):
-            await self._attempt(name, "closing its stream", stream.close)
+            await self.attempt(name, "closing its stream", stream.close)
 
-    async def _dispose(self, keep: Member | None = None, doing: str = "dispose()") -> None:
+    def end_dead_letters(self) -> None:
+        """Note that its nodes will set no more items aside."""
+        for queue in self.outputs:
+            if queue.connection.port == LETTER_PORT:
+                queue.edge.end()
+
+    async def dispose(self, keep: Collection[Member] = (), doing: str = "dispose()") -> None:
+        """Dispose the nodes that are still set up."""
         for member in reversed(self._set_up.copy()):
-            if member is not keep:
+            if member not in keep:
                 self._set_up.remove(member)
-                if overrides(member.operation.node, "dispose", Node):
-                    await self._attempt(member.vertex.name, doing, member.operation.node.dispose)
+                if member.operation.defines("dispose"):
+                    await self.attempt(member.vertex.name, doing, member.operation.node.dispose)
 
-    async def _attempt(
-        self, name: str, doing: str, hook: Callable[[], Any], until_halt: bool = False
-    ) -> bool:
+    async def attempt(
+        self, name: str, doing: str, hook: Callable[[], Any], cancel: Latch | None = None
+    ) -> tuple[Any] | None:
+        """Give a hook's result in a tuple, or `None` once its error has gone to the run."""
         try:
             result = hook()
-            if inspect.iscoroutine(result):
-                await self.settle(result, until_halt)
+            return (await self.settle(result, cancel) if inspect.iscoroutine(result) else result,)
         except BaseException as error:
             self.blame(name, error, f"in {doing}")
-            return False
-        return True
+            return None
 
     def blame(self, name: str, error: BaseException, detail: str | None = None) -> None:
         """Report a node's error, unless it is only the echo of a halt."""
@@ -315,6 +334,8 @@ class Stage(ABC):
     def interruption(self) -> BaseException:
         """Give what a halted stream raises."""
         failure = self.run.outcome.failure
+        if failure is None and self.is_caller and self.run.is_suspended:
+            return StopAsyncIteration() if self.is_task else StopIteration()
         if failure is None or not self.run.has_failed_for(self):
             return PipelineCancelled("this stream is no longer needed")
         if self.is_caller and not isinstance(failure, StopIteration | StopAsyncIteration):
@@ -341,8 +362,3 @@ def _is_echo(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(_is_echo, error.exceptions))
     return isinstance(error, PipelineCancelled) or is_cancellation(error)
-
-
-def _publishes(member: Member) -> bool:
-    node = member.operation.node
-    return isinstance(node, SinkNode) and overrides(node, "publish", SinkNode)

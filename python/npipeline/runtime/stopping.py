@@ -31,6 +31,7 @@ def stop(stages: list["Stage"]) -> None:
 
 def let_go(stage: "Stage", count: int) -> list["Stage"]:
     """Stop a stage's first `count` nodes. Gives the stages that now feed nothing."""
+    stage.stopped = max(stage.stopped or 0, count)
     stopped = {member.vertex for member in stage.members[:count]}
     for member in stage.members[:count]:
         member.token.fire()

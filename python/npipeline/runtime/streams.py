@@ -5,12 +5,12 @@ Each `next` gives an iterator, an async iterator, a list of edges, a list of ite
 """
 
 import inspect
-from collections import deque
 from collections.abc import AsyncIterable, Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npipeline._core import ChannelBase, Driver, Edge, NodeState
 from npipeline.graph.operations.sources import Source
+from npipeline.model.checkpoints import SAFE_POINT
 from npipeline.model.colours import Colour
 from npipeline.model.context import PipelineContext
 from npipeline.model.errors import abbreviate
@@ -20,42 +20,65 @@ if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
 
 
+class Streams(NamedTuple):
+    """What the core reads. The first `done` of the streams are passed over."""
+
+    opener: Callable[[], object]
+    total: int = 1
+    done: int = 0
+    is_always_safe: bool = False
+    safe_point: object = SAFE_POINT
+
+
 class SourceOpener:
-    """Opens a source's partitions in turn, or starts a feeder stage for each."""
+    """Opens a source's partitions in turn, or starts a feeder stage for each.
+
+    Attributes:
+        begun: How many of the partitions have been opened, also by earlier runs.
+        items_done: How many items of a sequence earlier runs have taken.
+    """
 
     def __init__(self, stage: "Stage", source: Source, partitions: Iterable[Any]) -> None:
+        self.source = source
+        self.partitions = list(partitions)
+        self.is_together = source.reads_together and len(self.partitions) > 0
+        self.begun = self.items_done = 0
+        self.has_opened = False
         self._stage = stage
-        self._source = source
-        self._partitions = deque(partitions)
         self._member = stage.members[0]
-        self._is_together = source.reads_together and len(self._partitions) > 0
-        self.count = 1 if self._is_together else len(self._partitions)
 
     @classmethod
     async def of(cls, stage: "Stage", source: Source) -> "SourceOpener":
         """Ask the source for its partitions."""
         partitions = source.partitions()
         if inspect.iscoroutine(partitions):
-            partitions = await stage.settle(partitions, until_halt=True)
+            partitions = await stage.settle(partitions, stage.halted)
         return cls(stage, source, partitions)
+
+    def streams(self) -> Streams:
+        """Describe it to the core."""
+        count = 1 if self.is_together else len(self.partitions)
+        return Streams(self._stage.as_hook(self.next), count, self.begun, self.source.is_sequence)
 
     async def next(self) -> object:
         """Close the last stream, and give the next."""
-        stage, source, name = self._stage, self._source, self._member.vertex.name
+        stage, source, name = self._stage, self.source, self._member.vertex.name
         await stage.close_now(name)
-        if not self._partitions:
+        if self.begun == len(self.partitions):
             source.exhausted()
             return None
-        if self._is_together:
-            partitions, self._partitions = self._partitions, deque()
-            return [
-                self._feed(_Part(source, source.colour, source.open), each) for each in partitions
-            ]
-        partition = self._partitions.popleft()
-        context = self._member.context
+        self.has_opened = True
+        if self.is_together:
+            self.begun = len(self.partitions)
+            part = _Part(source, source.colour, source.open)
+            return [self._feed(part, each) for each in self.partitions]
+        partition, context = self.partitions[self.begun], self._member.context
+        self.begun += 1
         if partition is not None:
             context = context._for_node(context.node_name, context.cancellation, partition)
         stream = await stage.result_of(source.open(context), "open_stream")
+        if self.items_done:
+            stream = stream[self.items_done :]
         if is_async_only(stream) and not stage.is_task:
             return [self._feed(_Part(source, Colour.ASYNC, lambda _: stream), partition)]
         return _iterate(stage, name, stream, source.owns(stream))

@@ -88,7 +88,7 @@ class Supervisor:
                 self._check(stage, now)
         # A feeder may have been started since; its owner is still listed, and will notify.
         if not running:
-            return 0
+            return None if self._run.barriers and self._run.barriers.is_running else 0
         deadlines = [stage.deadline for stage in running if stage.deadline is not None]
         return max(min(deadlines) - now, 0.001) if deadlines else None
 
@@ -142,6 +142,8 @@ class Supervisor:
         for stage in run.stages:
             if isinstance(stage, ThreadStage) and stage not in self._left:
                 stage.join()
+        if run.barriers:
+            run.barriers.join()
         if all(isinstance(stage, ThreadStage) for stage in self._left):
             run.loop.join()
         _active.discard(self)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from npipeline._core import Edge, Signal, TaskDriver
 from npipeline.model.waiting import Latch, checkpoint, loop_caller, suspend
+from npipeline.runtime.loop import is_cancellation
 from npipeline.runtime.stage import Stage
 from npipeline.runtime.waits import Reason
 
 if TYPE_CHECKING:
+    from npipeline.runtime.barriers.participant import Occasion
     from npipeline.runtime.interrupter import Interrupter
 
 
@@ -23,6 +25,8 @@ class TaskStage(Stage):
     _on_halt: "Interrupter | None" = None
     _call_soon: Callable[[Callable[[], object]], None] | None = None
     _task_id: int | None = None
+    # While it attends to a barrier: the cancellations that have been put off until then.
+    _put_off: list[BaseException] | None = None
 
     def start(self) -> None:
         """Run in a new task."""
@@ -39,13 +43,41 @@ class TaskStage(Stage):
             self._on_drain, self._on_halt, self._call_soon = on_drain, on_halt, loop_caller()
             await softened(self.live(), lambda error: on_halt.soften(on_drain.soften(error)))
 
-    async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
-        """Await it."""
-        return await coroutine
+    async def settle(self, coroutine: Coroutine[Any, Any, Any], cancel: Latch | None) -> Any:
+        """Await it: in a task of its own, if it must not be cancelled along with this one."""
+        if cancel is None or cancel is self.halted:
+            return await coroutine
+        done, outcome = self.run.loop.submit(coroutine, cancel)
+        await self.pause(done)
+        return outcome()
 
     async def pause(self, latch: Latch) -> None:
         """Suspend."""
-        await self.run.loop.wait_out(latch)
+        if self._put_off is None:
+            await self.run.loop.wait_out(latch)
+            return
+        while not latch.is_set:
+            try:
+                await latch.wait_async()
+            except BaseException as error:
+                if not is_cancellation(error):
+                    raise
+                self._put_off.append(error)
+
+    async def attend(self, occasion: "Occasion", detail: Any) -> None:
+        """Do a driver's part in a barrier. A timeout around the read waits until that is done."""
+        import anyio
+
+        assert self.participant is not None
+        put_off: list[BaseException] = []
+        self._put_off = put_off
+        try:
+            with anyio.CancelScope(shield=True):
+                await self.participant.attend(occasion, detail)
+        finally:
+            self._put_off = None
+        if put_off:
+            raise put_off.pop()
 
     async def exhaust(self, driver: Any) -> None:
         """Pull it to its end."""

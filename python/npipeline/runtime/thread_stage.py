@@ -4,13 +4,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npipeline._core import Edge, Signal, ThreadDriver
 from npipeline.model.waiting import Latch, block
 from npipeline.runtime.loop import GRACE, finish_now, make_thread
 from npipeline.runtime.stage import Stage
 from npipeline.runtime.waits import Reason
+
+if TYPE_CHECKING:
+    from npipeline.runtime.barriers.participant import Occasion
 
 
 class ThreadStage(Stage):
@@ -30,9 +33,9 @@ class ThreadStage(Stage):
         if self.thread and self.thread.is_alive():
             self.thread.join(GRACE)
 
-    async def settle(self, coroutine: Coroutine[Any, Any, Any], until_halt: bool) -> Any:
+    async def settle(self, coroutine: Coroutine[Any, Any, Any], cancel: Latch | None) -> Any:
         """Run it on the run's event loop, and wait."""
-        return self.run.loop.call(coroutine, self.halted if until_halt else None)
+        return self.run.loop.call(coroutine, cancel)
 
     async def pause(self, latch: Latch) -> None:
         """Block, unless the other threads are gone."""
@@ -53,6 +56,11 @@ class ThreadStage(Stage):
 
     def breathe(self) -> None:
         """Do nothing. Entering Python code is what runs signal handlers and hands over the GIL."""
+
+    def attend(self, occasion: "Occasion", detail: Any) -> None:
+        """Do a driver's part in a barrier."""
+        assert self.participant is not None
+        finish_now(self.participant.attend(occasion, detail))
 
     def wait(self, signal: Signal, until: float | None, edges: list[Edge], reason: Reason) -> None:
         """Sleep for a driver."""

@@ -1,7 +1,9 @@
 //! The few facts that a running stage shares with other threads.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
+use npipeline_core::marker::Barrier;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::object::Object;
@@ -35,6 +37,54 @@ impl Flag {
     pub fn get(&self) -> bool {
         self.0.load(Ordering::Acquire)
     }
+
+    #[inline]
+    pub fn take(&self) -> bool {
+        self.get() && self.0.swap(false, Ordering::AcqRel)
+    }
+}
+
+/// What is asked of a source. One word, so that it costs one test for each item.
+#[derive(Default)]
+pub struct Requests(AtomicU8);
+
+impl Requests {
+    pub const DRAIN: u8 = 1;
+    /// To call the host at its next safe point.
+    pub const SUMMONS: u8 = 2;
+    /// To send a barrier, of the kind that the bits say.
+    pub const BARRIER: u8 = 12;
+
+    #[inline(always)]
+    pub fn has(&self, any: u8) -> bool {
+        self.0.load(Ordering::Acquire) & any != 0
+    }
+
+    fn add(&self, request: u8) {
+        self.0.fetch_or(request, Ordering::AcqRel);
+    }
+
+    pub fn take(&self, request: u8) -> u8 {
+        self.0.fetch_and(!request, Ordering::AcqRel) & request
+    }
+
+    pub fn take_barrier(&self) -> Option<Barrier> {
+        let bits = self.has(Self::BARRIER).then(|| self.take(Self::BARRIER))?;
+        Some(BARRIERS[usize::from(bits >> 2) - 1].1)
+    }
+}
+
+const BARRIERS: [(&str, Barrier); 3] = [
+    ("flush", Barrier::Flush),
+    ("save", Barrier::Save),
+    ("resume", Barrier::Resume),
+];
+
+/// Gives a kind of barrier, and its bits in a request.
+pub fn barrier_named(name: &str) -> PyResult<(Barrier, u8)> {
+    let index = BARRIERS.iter().position(|(each, _)| *each == name);
+    let index = index.ok_or_else(|| PyValueError::new_err(format!("no barrier {name:?}")))?;
+    Ok((BARRIERS[index].1, (index as u8 + 1) << 2))
 }
 
 /// One node's part in one run.
@@ -42,10 +92,10 @@ impl Flag {
 #[derive(Default)]
 pub struct NodeState {
     #[pyo3(get)]
-    name: String,
+    pub name: String,
     pub items_in: Counter,
     pub items_out: Counter,
-    pub draining: Flag,
+    pub requests: Requests,
     pub producing: Flag,
 }
 
@@ -77,7 +127,29 @@ impl NodeState {
 
     /// Ends this source before its next item.
     fn drain(&self) {
-        self.draining.set(true);
+        self.requests.add(Requests::DRAIN);
+    }
+
+    /// Has this source call the host's `attend` at its next safe point.
+    fn summon(&self) {
+        self.requests.add(Requests::SUMMONS);
+    }
+
+    #[getter]
+    fn summoned(&self) -> bool {
+        self.requests.has(Requests::SUMMONS)
+    }
+
+    /// Has this source, which is at a safe point, send a barrier before its next item.
+    fn send_barrier(&self, kind: &str) -> PyResult<()> {
+        self.requests.add(barrier_named(kind)?.1);
+        Ok(())
+    }
+
+    /// Counts on from an earlier run.
+    fn count_from(&self, items_in: u64, items_out: u64) {
+        self.items_in.0.store(items_in, Ordering::Relaxed);
+        self.items_out.0.store(items_out, Ordering::Relaxed);
     }
 }
 
@@ -87,6 +159,7 @@ impl NodeState {
 pub struct StageState {
     pub halted: Flag,
     pub must_breathe: Flag,
+    pub has_errand: Flag,
     /// Reads the run's clock, unless that is the system's.
     pub manual_clock: Option<Object>,
 }
@@ -109,6 +182,11 @@ impl StageState {
     /// Has a driver call the host's `breathe` within a few items.
     fn request_breath(&self) {
         self.must_breathe.set(true);
+    }
+
+    /// Has a driver call the host's `attend` within a few items, or when it is next woken.
+    fn request_errand(&self) {
+        self.has_errand.set(true);
     }
 
     #[getter]

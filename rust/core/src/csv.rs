@@ -29,6 +29,9 @@ struct Row {
 pub struct Block {
     raw: Vec<u8>,
     first_line: u64,
+    /// How much text came before it, and how much of its own it has split.
+    start: u64,
+    used: usize,
     unquoted: Vec<u8>,
     ends: Vec<usize>,
     rows: Vec<Row>,
@@ -63,6 +66,13 @@ impl Block {
         line + count_line_ends(&self.raw[offset..self.rows[row].offset])
     }
 
+    /// Where a row begins in all the text, and its line. One past the last row is the block's end.
+    pub fn position(&self, row: usize) -> (u64, u64) {
+        let offset = self.rows.get(row).map_or(self.used, |row| row.offset);
+        let line = self.first_line + count_line_ends(&self.raw[..offset]);
+        (self.start + offset as u64, line)
+    }
+
     fn hides_stray_quote(&self, row: usize, raw: &[u8]) -> bool {
         // A quote left open swallows lines up to the next quote, which csv-core takes as its
         // end. A cell that really spans lines stands in the text exactly as quoting writes it.
@@ -83,15 +93,18 @@ pub struct Splitter {
     /// The start of a row that the last block cut short.
     rest: Vec<u8>,
     line: u64,
+    used: u64,
 }
 
 impl Splitter {
-    pub fn new(delimiter: u8, row_limit: usize) -> Self {
+    /// Its text must begin with a row, on `line`.
+    pub fn new(delimiter: u8, row_limit: usize, line: u64) -> Self {
         Self {
             reader: ReaderBuilder::new().delimiter(delimiter).build(),
             row_limit,
             rest: Vec::new(),
-            line: 1,
+            line,
+            used: 0,
         }
     }
 
@@ -99,6 +112,11 @@ impl Splitter {
     /// at least as much each time keeps the work on a huge row linear.
     pub fn held_over(&self) -> usize {
         self.rest.len()
+    }
+
+    /// How much text it has been fed.
+    pub fn fed(&self) -> u64 {
+        self.used + self.rest.len() as u64
     }
 
     /// Takes more text for the next [`Self::split`].
@@ -116,6 +134,8 @@ impl Splitter {
         block.first_line = self.line;
         let (used, mut damage) = self.split_rows(block);
 
+        (block.start, block.used) = (self.used, used);
+        self.used += used as u64;
         self.line += count_line_ends(&block.raw[..used]);
         self.rest.clear();
         self.rest.extend_from_slice(&block.raw[used..]);

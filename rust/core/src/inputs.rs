@@ -1,16 +1,16 @@
 //! The receiving end of a stage: its channels, read as one stream.
 //!
-//! Channels take turns, a run each. Their origins are renumbered, so one partition that arrives
+//! Channels take turns, a run each. Their origins are renamed, so one partition that arrives
 //! by two paths is two origins. A barrier passes once it has arrived on every open channel.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
 use crate::capacity::Work;
 use crate::channel::{self, Channel, Entry, ReceiveError, Run, State};
-use crate::marker::{Marker, Origin};
+use crate::marker::{Barrier, Marker, Origin, by_way_of};
 use crate::operator::Ports;
 use crate::signal::Signal;
 use crate::sync::Lock;
@@ -29,7 +29,7 @@ pub enum Polled<T> {
 #[derive(PartialEq, Eq)]
 enum Status {
     Flowing,
-    AtBarrier(u32),
+    AtBarrier(Barrier),
     Ended,
 }
 
@@ -39,8 +39,8 @@ struct Lane<C, T> {
     status: Status,
     run: Run<T>,
     run_taken_at: Option<Instant>,
-    /// The open origins, from the sender's numbers to this stream's.
-    origins: HashMap<Origin, Origin>,
+    /// The open origins, by their names in this stream.
+    origins: BTreeSet<Origin>,
     origin: Origin,
 }
 
@@ -85,7 +85,6 @@ pub struct Inputs<C, T> {
     ended: VecDeque<usize>,
     port: usize,
     origin: Origin,
-    origins_opened: Origin,
 }
 
 impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
@@ -97,20 +96,18 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
             status: Status::Flowing,
             run: Run::default(),
             run_taken_at: None,
-            origins: HashMap::from([(0, origin)]),
+            origins: BTreeSet::from([origin]),
             origin,
         };
         let lanes: Vec<_> = channels.into_iter().zip(0..).map(lane).collect();
-        let origins_opened = lanes.len() as Origin;
         Self {
+            markers: (1..lanes.len() as Origin).map(Marker::Open).collect(),
             lanes,
             current: 0,
             flowing_to: None,
-            markers: (1..origins_opened).map(Marker::Open).collect(),
             ended: VecDeque::new(),
             port: 0,
             origin: 0,
-            origins_opened,
         }
     }
 
@@ -144,6 +141,7 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
     fn poll_between_runs(&mut self, ports: Ports, signal: &Arc<Signal>) -> Polled<T> {
         self.flowing_to = None;
         loop {
+            let ports = self.readable(ports);
             if let Some(marker) = self.markers.pop_front() {
                 return Polled::Marker(marker);
             }
@@ -168,8 +166,23 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
         }
     }
 
+    /// Once the wanted ports are at a barrier, the others must be read up to it.
+    fn readable(&self, ports: Ports) -> Ports {
+        let is_held = |lane: &Lane<C, T>| matches!(lane.status, Status::AtBarrier(_));
+        let is_stuck = ports != Ports::All
+            && self.lanes.iter().any(is_held)
+            && !self.lanes.iter().any(|lane| lane.is_wanted(ports));
+        if is_stuck { Ports::All } else { ports }
+    }
+
     /// Deals with whatever stands between the current run and its next item.
     fn take_marker(&mut self, ports: Ports) -> bool {
+        // A lone input changes no name, so where the stages are cut makes no difference.
+        let (input, is_alone) = (self.current, self.lanes.len() == 1);
+        let ours = |theirs| match is_alone {
+            true => theirs,
+            false => by_way_of(input, theirs),
+        };
         let Some(lane) = self.lanes.get_mut(self.current) else {
             return false;
         };
@@ -185,20 +198,20 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
         lane.run.entries.pop_front();
         match marker {
             Marker::Open(theirs) => {
-                lane.origins.insert(theirs, self.origins_opened);
-                self.markers.push_back(Marker::Open(self.origins_opened));
-                self.origins_opened += 1;
+                lane.origins.insert(ours(theirs));
+                self.markers.push_back(Marker::Open(ours(theirs)));
             }
-            Marker::From(theirs) => {
-                lane.origin = *lane.origins.get(&theirs).unwrap_or(&lane.origin)
-            }
+            Marker::From(theirs) => lane.origin = ours(theirs),
             Marker::Close(theirs) => {
-                let ours = lane.origins.remove(&theirs);
-                self.markers.extend(ours.map(Marker::Close));
+                let open = lane.origins.take(&ours(theirs));
+                self.markers.extend(open.map(Marker::Close));
             }
-            Marker::Barrier(id) => {
-                lane.status = Status::AtBarrier(id);
-                self.release_barrier();
+            Marker::Hold => self.markers.push_back(marker),
+            Marker::Barrier(barrier) => {
+                lane.status = Status::AtBarrier(barrier);
+                if !self.release_barrier() {
+                    self.markers.push_back(Marker::Hold);
+                }
             }
         }
         true
@@ -230,8 +243,7 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
     fn end_current(&mut self) {
         let lane = &mut self.lanes[self.current];
         lane.status = Status::Ended;
-        let mut origins: Vec<_> = lane.origins.drain().map(|(_, ours)| ours).collect();
-        origins.sort_unstable();
+        let origins = std::mem::take(&mut lane.origins);
         self.markers.extend(origins.into_iter().map(Marker::Close));
         let port = lane.port;
         let is_open = |lane: &Lane<C, T>| lane.port == port && lane.status != Status::Ended;
@@ -241,22 +253,25 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
         self.release_barrier();
     }
 
-    fn release_barrier(&mut self) {
+    /// Returns `false` while an input is still to reach it.
+    fn release_barrier(&mut self) -> bool {
         if self.lanes.iter().any(|lane| lane.status == Status::Flowing) {
-            return;
+            return false;
         }
-        let mut barrier = None;
+        let mut released = None;
         for lane in &mut self.lanes {
-            if let Status::AtBarrier(id) = lane.status {
-                barrier = Some(Marker::Barrier(id));
+            if let Status::AtBarrier(barrier) = lane.status {
+                released = Some(Marker::Barrier(barrier));
                 lane.status = Status::Flowing;
             }
         }
-        self.markers.extend(barrier);
+        self.markers.extend(released);
+        true
     }
 
     /// The channels that a pending poll waits for.
     pub fn awaited(&self, ports: Ports) -> impl Iterator<Item = &C> {
+        let ports = self.readable(ports);
         let wanted = self.lanes.iter().filter(move |lane| lane.is_wanted(ports));
         wanted.map(|lane| &lane.channel)
     }

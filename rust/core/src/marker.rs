@@ -8,8 +8,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sync::{Lock, Mutex};
 
-/// A source partition and its path, numbered within one stream. A stream begins in origin 0.
-pub type Origin = u32;
+/// Names a source partition and its path, the same in every run. A stream begins in origin 0.
+pub type Origin = u64;
+
+/// The name of an origin once it has come by one of several inputs.
+pub fn by_way_of(input: usize, origin: Origin) -> Origin {
+    let scrambled = origin.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+    scrambled.wrapping_add(input as Origin)
+}
+
+/// Only one is under way at a time, so it needs no number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barrier {
+    /// What came before it will be acknowledged, so none of that may be held back.
+    Flush,
+    /// Each operator's state is saved as it passes.
+    Save,
+    /// The first of a run that was restored. Nothing is saved.
+    Resume,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Marker {
@@ -19,8 +36,9 @@ pub enum Marker {
     From(Origin),
     /// This origin has no more items.
     Close(Origin),
-    /// Everything before this belongs to the numbered checkpoint.
-    Barrier(u32),
+    /// Until the next barrier some origins are held back, and so are not idle.
+    Hold,
+    Barrier(Barrier),
 }
 
 impl Marker {

@@ -102,7 +102,7 @@ impl<T> Step<T> {
 }
 
 pub trait Operator<T> {
-    /// Its output is one new origin, so of its input's markers only barriers are passed on.
+    /// Its output is one new origin, so the markers about its input's are not passed on.
     const STARTS_ORIGIN: bool = false;
 
     fn accept(&mut self, port: usize, event: Event<T>);

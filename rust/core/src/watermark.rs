@@ -2,7 +2,9 @@
 //!
 //! Times are microseconds: those of events from the Unix epoch, and `now` from any start.
 
-use crate::marker::{Marker, Origin};
+use std::collections::HashMap;
+
+use crate::marker::{Barrier, Marker, Origin};
 
 pub type Time = i64;
 
@@ -13,16 +15,23 @@ pub const NEVER: Time = Time::MAX;
 
 #[derive(Clone, Copy)]
 struct Source {
+    name: Origin,
     newest: Time,
     heard: Time,
     is_open: bool,
+    /// Known only from a checkpoint, so far.
+    is_remembered: bool,
 }
+
+/// An origin, its newest time, and whether it is open.
+pub type SavedOrigin = (Origin, Time, bool);
 
 pub struct Watermarks {
     /// `None` waits for the end of input.
     lateness: Option<Time>,
     idle: Option<Time>,
     origins: Vec<Source>,
+    indexes: HashMap<Origin, usize>,
     current: usize,
     now: Time,
     /// The least `newest` of the active origins but the current one, and when one may go idle.
@@ -38,6 +47,7 @@ impl Watermarks {
             lateness,
             idle,
             origins: Vec::new(),
+            indexes: HashMap::new(),
             current: 0,
             now: 0,
             others: NEVER,
@@ -49,26 +59,34 @@ impl Watermarks {
         watermarks
     }
 
-    fn origin(&mut self, origin: Origin) -> &mut Source {
-        let unheard = Source {
-            newest: EARLIEST,
-            heard: self.now,
-            is_open: true,
-        };
-        let count = self.origins.len().max(origin as usize + 1);
-        self.origins.resize(count, unheard);
-        &mut self.origins[origin as usize]
+    fn origin(&mut self, name: Origin) -> &mut Source {
+        let index = *self.indexes.entry(name).or_insert(self.origins.len());
+        if index == self.origins.len() {
+            self.origins.push(Source {
+                name,
+                newest: EARLIEST,
+                heard: self.now,
+                is_open: true,
+                is_remembered: false,
+            });
+        }
+        &mut self.origins[index]
     }
 
     pub fn mark(&mut self, marker: Marker) {
         match marker {
-            Marker::Open(origin) => _ = self.origin(origin),
+            Marker::Open(origin) => self.origin(origin).is_remembered = false,
             Marker::Close(origin) => self.origin(origin).is_open = false,
             Marker::From(origin) => {
                 self.origin(origin);
-                self.current = origin as usize;
+                self.current = self.indexes[&origin];
             }
-            Marker::Barrier(_) => return,
+            // Each origin has opened by now. One that is gone must not hold the watermark.
+            Marker::Barrier(Barrier::Save) => {
+                let gone = self.origins.iter_mut().filter(|each| each.is_remembered);
+                gone.for_each(|each| each.is_open = false);
+            }
+            Marker::Barrier(_) | Marker::Hold => return,
         }
         self.review();
     }
@@ -165,15 +183,17 @@ impl Watermarks {
             .then(|| self.heard.saturating_add(distance))
     }
 
-    /// The newest time of each origin.
-    pub fn snapshot(&self) -> Vec<Time> {
-        self.origins.iter().map(|origin| origin.newest).collect()
+    pub fn snapshot(&self) -> Vec<SavedOrigin> {
+        let saved = |each: &Source| (each.name, each.newest, each.is_open);
+        self.origins.iter().map(saved).collect()
     }
 
-    pub fn restore(&mut self, newest: &[Time]) {
-        for (time, origin) in newest.iter().zip(0..) {
-            self.origin(origin).newest = *time;
-            self.newest = self.newest.max(*time);
+    /// An origin holds the watermark at once, since the others may be read before it opens again.
+    pub fn restore(&mut self, origins: &[SavedOrigin]) {
+        for &(name, newest, is_open) in origins {
+            let origin = self.origin(name);
+            (origin.newest, origin.is_open, origin.is_remembered) = (newest, is_open, name != 0);
+            self.newest = self.newest.max(newest);
         }
         self.review();
     }

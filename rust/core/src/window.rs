@@ -48,7 +48,8 @@ pub struct Window<T> {
     /// The order of leaving: of admission, or else of having something to give.
     line: VecDeque<Ticket>,
     resumed: Vec<Ticket>,
-    opened: VecDeque<Origin>,
+    /// Markers that pass the items in the window.
+    leading: VecDeque<Marker>,
     trailing: VecDeque<Trailing>,
     admitted: u64,
     last_to_leave: u64,
@@ -66,13 +67,18 @@ impl<T> Window<T> {
             ready: VecDeque::new(),
             line: VecDeque::new(),
             resumed: Vec::new(),
-            opened: VecDeque::new(),
+            leading: VecDeque::new(),
             trailing: VecDeque::new(),
             admitted: 0,
             last_to_leave: 0,
             origin_in: 0,
             origin_out: 0,
         }
+    }
+
+    /// Counts positions on from those of an earlier run.
+    pub fn after(self, admitted: u64) -> Self {
+        Self { admitted, ..self }
     }
 
     pub fn set_limit(&mut self, limit: usize) {
@@ -85,7 +91,7 @@ impl<T> Window<T> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0 && self.trailing.is_empty() && self.opened.is_empty()
+        self.len() == 0 && self.trailing.is_empty() && self.leading.is_empty()
     }
 
     /// Nothing enters behind a barrier, so that all before it finishes and nothing after starts.
@@ -121,7 +127,7 @@ impl<T> Window<T> {
 
     pub fn mark(&mut self, marker: Marker) {
         match marker {
-            Marker::Open(origin) => self.opened.push_back(origin),
+            Marker::Open(_) | Marker::Hold => self.leading.push_back(marker),
             Marker::From(origin) => self.origin_in = origin,
             Marker::Close(_) | Marker::Barrier(_) => self.trailing.push_back(Trailing {
                 marker,
@@ -246,8 +252,8 @@ impl<T> Window<T> {
 
     #[inline]
     fn due_marker(&mut self) -> Option<Marker> {
-        if let Some(origin) = self.opened.pop_front() {
-            return Some(Marker::Open(origin));
+        if let Some(marker) = self.leading.pop_front() {
+            return Some(marker);
         }
         self.trailing.front().filter(|next| next.items_ahead == 0)?;
         self.trailing.pop_front().map(|next| next.marker)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use npipeline_core::capacity::{Capacity, INITIAL, LIMIT, Work};
 use npipeline_core::channel::{Channel, Entry, Overflow, ReceiveError, Run, SendError};
+use npipeline_core::marker::Barrier::Flush;
 use npipeline_core::marker::Marker;
 use npipeline_core::signal::Signal;
 
@@ -67,14 +68,14 @@ fn a_run_counts_against_the_capacity_but_for_the_item_in_hand() {
 
 #[test]
 fn dropping_policies_count_items_and_keep_markers() {
-    let barrier = || Entry::Marker(Marker::Barrier(7));
+    let barrier = || Entry::Marker(Marker::Barrier(Flush));
     for (overflow, expected) in [
         (Overflow::DropOldest, [barrier(), item(3), item(4)]),
         (Overflow::DropNewest, [item(0), barrier(), item(1)]),
     ] {
         let channel = fixed(2, overflow);
         channel.send(0, 1, None).unwrap();
-        channel.mark(Marker::Barrier(7));
+        channel.mark(Marker::Barrier(Flush));
         (1..5).for_each(|number| channel.send(number, 1, None).unwrap());
         assert_eq!(entries(&channel), expected);
         assert_eq!(channel.dropped(), 3);
@@ -86,7 +87,7 @@ fn markers_stay_bounded_when_the_items_between_them_are_dropped() {
     for overflow in [Overflow::DropOldest, Overflow::DropNewest] {
         let channel = fixed(1, overflow);
         for number in 0..1000 {
-            channel.mark(Marker::From(number));
+            channel.mark(Marker::From(number.into()));
             channel.send(number, 1, None).unwrap();
         }
         let left = entries(&channel);

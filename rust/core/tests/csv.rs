@@ -6,7 +6,7 @@ type Rows = Vec<(u64, String)>;
 fn split(text: &str, limit: usize) -> (Rows, Option<(Damage, u64)>) {
     let read = |size: usize| {
         let (mut splitter, mut block, mut rows) =
-            (Splitter::new(b',', limit), Block::default(), Vec::new());
+            (Splitter::new(b',', limit, 1), Block::default(), Vec::new());
         for chunk in text.as_bytes().chunks(size).chain([&[][..]]) {
             splitter.feed(chunk);
             splitter.split(&mut block, chunk.is_empty());

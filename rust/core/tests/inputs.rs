@@ -4,8 +4,9 @@ use npipeline_core::capacity::Capacity;
 use npipeline_core::channel::{Channel, Overflow};
 use npipeline_core::inputs::Polled::{End, Item, Marker as Mark, Pending};
 use npipeline_core::inputs::{Inputs, Polled};
-use npipeline_core::marker::Marker::{Barrier, Close, From, Open};
-use npipeline_core::marker::Relay;
+use npipeline_core::marker::Barrier::Flush;
+use npipeline_core::marker::Marker::{Barrier, Close, From, Hold, Open};
+use npipeline_core::marker::{Relay, by_way_of};
 use npipeline_core::operator::Ports;
 
 type Queue = Channel<char>;
@@ -34,7 +35,7 @@ fn one_origin_by_two_paths_is_two_origins() {
     let [left, right] = queues();
     let mut inputs = Inputs::new([(&left, 0), (&right, 0)]);
     assert_eq!(read(&mut inputs, Ports::All), [Mark(Open(1)), Pending]);
-    for (queue, ours) in [(&left, 2), (&right, 3)] {
+    for (queue, ours) in [(&right, by_way_of(1, 1)), (&left, by_way_of(0, 1))] {
         queue.mark(Open(1));
         queue.mark(From(1));
         send(queue, "a");
@@ -59,19 +60,19 @@ fn a_barrier_holds_its_input_until_it_is_on_all() {
     let [left, right] = queues();
     let mut inputs = Inputs::new([(&left, 0), (&right, 0)]);
     send(&left, "a");
-    left.mark(Barrier(1));
+    left.mark(Barrier(Flush));
     send(&left, "b");
     assert_eq!(
         read(&mut inputs, Ports::All),
-        [Mark(Open(1)), Item('a'), Pending]
+        [Mark(Open(1)), Item('a'), Mark(Hold), Pending]
     );
     assert_eq!(inputs.awaited(Ports::All).count(), 1);
     send(&right, "x");
-    right.mark(Barrier(1));
+    right.mark(Barrier(Flush));
     let expected = [
         Mark(From(1)),
         Item('x'),
-        Mark(Barrier(1)),
+        Mark(Barrier(Flush)),
         Mark(From(0)),
         Item('b'),
         Pending,
@@ -83,13 +84,47 @@ fn a_barrier_holds_its_input_until_it_is_on_all() {
 fn an_ended_input_counts_as_aligned() {
     let [left, right] = queues();
     let mut inputs = Inputs::new([(&left, 0), (&right, 0)]);
-    left.mark(Barrier(1));
-    assert_eq!(read(&mut inputs, Ports::All), [Mark(Open(1)), Pending]);
+    left.mark(Barrier(Flush));
+    assert_eq!(
+        read(&mut inputs, Ports::All),
+        [Mark(Open(1)), Mark(Hold), Pending]
+    );
     right.close();
     assert_eq!(
         read(&mut inputs, Ports::All),
-        [Mark(Close(1)), Mark(Barrier(1)), Pending]
+        [Mark(Close(1)), Mark(Barrier(Flush)), Pending]
     );
+}
+
+#[test]
+fn the_paths_through_many_merges_have_different_names() {
+    let mut names: Vec<u64> = (0..100).collect();
+    for _ in 0..10 {
+        let both = |name: &u64| [by_way_of(0, *name), by_way_of(1, *name)];
+        names = names.iter().flat_map(both).collect();
+    }
+    names.sort_unstable();
+    names.dedup();
+    assert_eq!(names.len(), 100 << 10);
+}
+
+#[test]
+fn a_port_that_is_not_wanted_is_read_up_to_a_barrier() {
+    let [left, right] = queues();
+    let mut inputs = Inputs::new([(&left, 0), (&right, 1)]);
+    left.mark(Barrier(Flush));
+    send(&right, "x");
+    right.mark(Barrier(Flush));
+    send(&right, "y");
+    let expected = [
+        Mark(Open(1)),
+        Mark(Hold),
+        Mark(From(1)),
+        Item('x'),
+        Mark(Barrier(Flush)),
+        Pending,
+    ];
+    assert_eq!(read(&mut inputs, Ports::Only(0)), expected);
 }
 
 #[test]
@@ -126,9 +161,9 @@ fn a_busy_input_does_not_starve_another() {
 #[test]
 fn a_relay_keeps_only_the_last_change_of_origin() {
     let relay = Relay::default();
-    [From(1), From(2), Barrier(1), From(3)]
+    [From(1), From(2), Barrier(Flush), From(3)]
         .into_iter()
         .for_each(|marker| relay.push(marker));
     let kept: Vec<_> = std::iter::from_fn(|| relay.pop()).collect();
-    assert_eq!(kept, [From(2), Barrier(1), From(3)]);
+    assert_eq!(kept, [From(2), Barrier(Flush), From(3)]);
 }

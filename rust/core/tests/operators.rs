@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use npipeline_core::marker::Barrier::{Flush, Save};
 use npipeline_core::marker::Marker;
 use npipeline_core::operator::{Event, Hook, Operator, Ports, Reply, Step};
 use npipeline_core::operators::{Batch, Concat, Flatten, Route, Take};
@@ -26,12 +27,31 @@ const WAIT: Step<String> = Step::Wait {
 #[test]
 fn batch_goes_out_when_full_at_a_barrier_and_at_the_end() {
     let mut batch = Batch::new(2, None);
-    assert_eq!(after(&mut batch, Event::Marker(Marker::Barrier(1))), WAIT);
-    for closer in [item(""), Event::Marker(Marker::Barrier(2)), Event::End] {
+    assert_eq!(
+        after(&mut batch, Event::Marker(Marker::Barrier(Flush))),
+        WAIT
+    );
+    for closer in [item(""), Event::Marker(Marker::Barrier(Flush)), Event::End] {
         assert_eq!(after(&mut batch, item("a")), WAIT);
         assert_eq!(after(&mut batch, closer), emit(0, "a"));
     }
     assert_eq!(batch.next(), Step::Done);
+}
+
+#[test]
+fn batch_is_kept_at_a_barrier_that_saves_it_unless_it_would_lose_its_origin() {
+    let (mut batch, save) = (
+        Batch::new(2, None).keeping_origins(true),
+        Marker::Barrier(Save),
+    );
+    assert_eq!(after(&mut batch, item("a")), WAIT);
+    assert_eq!(after(&mut batch, Event::Marker(save)), WAIT);
+    assert_eq!(
+        after(&mut batch, Event::Marker(Marker::From(1))),
+        emit(0, "a")
+    );
+    assert_eq!(after(&mut batch, item("b")), WAIT);
+    assert_eq!(after(&mut batch, Event::Marker(save)), emit(0, "b"));
 }
 
 #[test]

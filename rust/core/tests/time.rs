@@ -1,4 +1,4 @@
-use npipeline_core::marker::Marker;
+use npipeline_core::marker::{Barrier, Marker};
 use npipeline_core::operator::Ports;
 use npipeline_core::pacing::{LEAST_LEAD, Pacing};
 use npipeline_core::recency::Recency;
@@ -18,6 +18,18 @@ fn the_least_open_origin_holds_the_watermark() {
     marks.mark(Marker::Close(1));
     assert_eq!(marks.least(), 48);
     assert_eq!(marks.wake_at(60), None);
+}
+
+#[test]
+fn a_restored_origin_holds_the_watermark_until_it_is_known_to_be_gone() {
+    let mut marks = Watermarks::new(Some(0), None);
+    marks.restore(&[(0, 50, true), (7, 5, false), (8, 10, true), (9, 20, true)]);
+    marks.mark(Marker::Barrier(Barrier::Resume));
+    assert_eq!(marks.least(), 10);
+    marks.mark(Marker::Open(7));
+    marks.mark(Marker::Open(9));
+    marks.mark(Marker::Barrier(Barrier::Save));
+    assert_eq!(marks.least(), 20);
 }
 
 #[test]

@@ -1,3 +1,4 @@
+use npipeline_core::marker::Barrier::Flush;
 use npipeline_core::marker::Marker;
 use npipeline_core::window::{BACKLOG, Output, Ticket, Window};
 
@@ -50,11 +51,11 @@ fn a_barrier_follows_all_before_it_and_nothing_enters_behind_it() {
     for is_ordered in [true, false] {
         let mut window = Window::new(4, is_ordered);
         let ticket = started(&mut window, 1);
-        window.mark(Marker::Barrier(7));
+        window.mark(Marker::Barrier(Flush));
         assert_eq!(outputs(&mut window), []);
         assert!(!window.has_room());
         pass(&mut window, ticket);
-        let barrier = Output::Marker(Marker::Barrier(7));
+        let barrier = Output::Marker(Marker::Barrier(Flush));
         assert_eq!(outputs(&mut window), [Output::Item(1), barrier]);
         assert!(window.has_room());
     }

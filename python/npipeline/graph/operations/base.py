@@ -14,6 +14,7 @@ from npipeline.model.context import PipelineContext
 from npipeline.model.kinds import NodeKind
 from npipeline.model.stream import DataStream
 from npipeline.nodes.base import Node, overrides
+from npipeline.nodes.sink import SinkNode
 
 if TYPE_CHECKING:
     from npipeline.graph.operations.sources import Source
@@ -87,6 +88,8 @@ class Operation:
         nests: It calls the nodes before it, rather than sharing their loop.
         options: The step options that it takes. `policy` holds their values.
         can_retry: It can be given an item again.
+        has_own_state: The engine keeps a state for it, which a checkpoint must hold.
+        keeps_by_key: That state holds on to what its items gave, even past a barrier.
     """
 
     kind = NodeKind.STREAM_TRANSFORM
@@ -102,6 +105,8 @@ class Operation:
     options: tuple[str, ...] = ()
     policy = NO_OPTIONS
     can_retry = False
+    has_own_state = False
+    keeps_by_key = False
 
     def configure(self, method: str, given: Mapping[str, Any]) -> Self:
         """Take the options that a user gave to `method`, or say what is wrong with them."""
@@ -144,7 +149,24 @@ class Operation:
     @property
     def needs_end(self) -> bool:
         """Whether it has work left when its input ends."""
-        return self.pulls or (self.node is not None and overrides(self.node, "dispose", Node))
+        return self.pulls or self.defines("dispose")
+
+    def defines(self, hook: str) -> bool:
+        """Say whether its node has its own version of a hook of `Node`, or of `SinkNode`."""
+        if self.node is None:
+            return False
+        if hook == "publish":
+            return self.kind is NodeKind.SINK and overrides(self.node, hook, SinkNode)
+        return overrides(self.node, hook, Node)
+
+    @property
+    def state_label(self) -> str:
+        """Its kind, in a checkpoint. That must outlast the renaming of a function."""
+        return self.label
+
+    def state_shape(self) -> Iterator[str]:
+        """Describe each option that its own state would be wrong without. Checkpoints hold this."""
+        return iter(())
 
     @property
     def reader(self) -> object:

@@ -1,6 +1,7 @@
 """Operations that run no user code, and so take the colour of their stage."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Self
 
 from npipeline.graph.operations.base import Assembly, NodeFactory, NodeOperation, Operation
@@ -35,9 +36,14 @@ class Take(Operation):
     """Passes the first items, and then stops upstream."""
 
     label = "take"
+    has_own_state = True
 
     def __init__(self, count: int) -> None:
         self._count = check_count("take", "count", count, least=0)
+
+    def state_shape(self) -> Iterator[str]:
+        """Give its count."""
+        yield f"count={self._count}"
 
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator."""
@@ -80,7 +86,7 @@ class Batch(NodeOperation):
     """A `BatchNode`."""
 
     base = BatchNode
-    needs_end = True
+    needs_end = has_own_state = True
     _was_planned_timed = False
 
     def __init__(self, node: Any) -> None:
@@ -102,6 +108,10 @@ class Batch(NodeOperation):
     def output_type(self, received: Any) -> Any:
         """Give a list of what it receives."""
         return list[received]
+
+    def state_shape(self) -> Iterator[str]:
+        """Give its size."""
+        yield f"size={self.node.size}"
 
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator."""

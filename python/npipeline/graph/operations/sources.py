@@ -30,6 +30,11 @@ class Source(Operation):
         """Whether it may have several partitions open at once."""
         return False
 
+    @property
+    def is_sequence(self) -> bool:
+        """Whether it can be resumed at any item, just by its index."""
+        return False
+
     def is_cut_short(self, produced: int) -> bool:
         """Say whether stopping after so many items may leave part of a bounded source unread."""
         return self.bounded
@@ -97,24 +102,30 @@ class IterableSource(Source):
     label = "source"
 
     def __init__(self, items: Iterable[Any] | AsyncIterable[Any]) -> None:
-        self._items = items
+        self.items = items
         self._is_used_up = False
+        self.has_own_state = self.is_sequence
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether it is a list, a tuple or a range."""
+        return isinstance(self.items, list | tuple | range)
 
     @property
     def colour(self) -> Colour | None:
         """None for a built-in collection, which cannot block."""
-        if type(self._items) in (list, tuple, range, set, frozenset, dict, str, bytes):
+        if type(self.items) in (list, tuple, range, set, frozenset, dict, str, bytes):
             return None
-        return Colour.ASYNC if is_async_only(self._items) else Colour.SYNC
+        return Colour.ASYNC if is_async_only(self.items) else Colour.SYNC
 
     @property
     def bounded(self) -> bool:
         """Whether it has a length."""
-        return isinstance(self._items, Collection)
+        return isinstance(self.items, Collection)
 
     def is_cut_short(self, produced: int) -> bool:
         """Compare with a built-in collection's length."""
-        items: Any = self._items
+        items: Any = self.items
         if isinstance(items, range):
             return bool(items[produced:])  # Its length may not fit a machine word.
         return self.bounded and (self.colour is not None or produced < len(items))
@@ -126,8 +137,8 @@ class IterableSource(Source):
                 "this source is an iterator that an earlier run used up. To run a pipeline "
                 "again, give it a list or a SourceNode"
             )
-        self._is_used_up = self.owns(self._items)
-        return self._items
+        self._is_used_up = self.owns(self.items)
+        return self.items
 
     def owns(self, stream: object) -> bool:
         """Say whether it is a generator. A file, say, is the caller's to close."""
@@ -135,7 +146,7 @@ class IterableSource(Source):
 
     def exhausted(self) -> None:
         """Note whether it can be read again."""
-        self._is_used_up = isinstance(self._items, Iterator | AsyncIterator)
+        self._is_used_up = isinstance(self.items, Iterator | AsyncIterator)
 
 
 class ChannelSource(Source):

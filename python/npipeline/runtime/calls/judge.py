@@ -1,10 +1,9 @@
 """Applies a node's `on_error`, and keeps its counts."""
 
 import threading
-from collections import Counter
 from collections.abc import Hashable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from npipeline.model.failure import Failure
 from npipeline.model.handlers import DeadLetter, OnError, Retry, Skip, first_match
@@ -35,7 +34,10 @@ class Judge:
         self.letters = letters
         self.retries = self.skipped = self.dead_lettered = 0
         self._on_error = on_error
-        self._uses: Counter[object] = Counter()
+        self._uses: dict[object, int] = {}
+        # The same, by a description that holds from one run to the next.
+        self._described_uses: dict[str, int] = {}
+        self._earlier_uses: dict[str, int] = {}
         self._lock = threading.Lock()
 
     def decide(self, failure: Failure, why_no_retry: str | None) -> float | BaseException | None:
@@ -69,15 +71,33 @@ class Judge:
         with self._lock:
             self.retries += 1
 
+    def counts(self) -> dict[str, Any]:
+        """Give what `count_from` takes."""
+        with self._lock:
+            handled = [self.retries, self.skipped, self.dead_lettered]
+            return {"handled": handled, "limits": self._earlier_uses | self._described_uses}
+
+    def count_from(self, counts: dict[str, Any]) -> None:
+        """Count on from an earlier run."""
+        self.retries, self.skipped, self.dead_lettered = counts["handled"]
+        self._earlier_uses = counts["limits"]
+
+    def _count_use(self, handler: Skip | DeadLetter) -> int:
+        # Counted by equality, since a user's handler may make a new one each time.
+        on = handler.on if isinstance(handler.on, Hashable) else id(handler.on)
+        key = type(handler), on, handler.limit
+        kinds = handler.on if isinstance(handler.on, tuple) else [handler.on]
+        names = ", ".join(getattr(each, "__qualname__", "") for each in kinds)
+        description = f"{type(handler).__name__}({names}, limit={handler.limit})"
+        uses = self._uses.get(key, self._earlier_uses.get(description, 0)) + 1
+        self._uses[key] = self._described_uses[description] = uses
+        return uses
+
     def _set_aside(self, handler: Skip | DeadLetter, failure: Failure) -> str | None:
         """Give the reason if it cannot be done."""
         with self._lock:
-            if handler.limit is not None:
-                # Counted by equality, since a user's handler may make a new one each time.
-                on = handler.on if isinstance(handler.on, Hashable) else id(handler.on)
-                self._uses[key := (type(handler), on, handler.limit)] += 1
-                if self._uses[key] > handler.limit:
-                    return f"the limit of {type(handler).__name__}(limit={handler.limit}) is passed"
+            if handler.limit is not None and self._count_use(handler) > handler.limit:
+                return f"the limit of {type(handler).__name__}(limit={handler.limit}) is passed"
             if isinstance(handler, Skip):
                 self.skipped += 1
                 return None

@@ -15,6 +15,7 @@ from npipeline.runtime.calls.executor import Restricted, own_error
 from npipeline.runtime.calls.judge import Judge
 from npipeline.runtime.calls.timeouts import is_abandoned
 from npipeline.runtime.loop import finish_now
+from npipeline.runtime.outcome import add_note
 
 if TYPE_CHECKING:
     from npipeline.runtime.member import Member
@@ -27,14 +28,19 @@ MOST_UNSENT_LETTERS = 65_536
 
 
 class Recovery:
-    """What happens when one node of a stage fails on an item."""
+    """What happens when one node of a stage fails on an item.
+
+    Attributes:
+        rejected: How many records a source has rejected.
+    """
 
     def __init__(self, stage: "Stage", member: "Member", judge: Judge) -> None:
         self._stage = stage
+        self._member = member
         self._state = member.state
         self._operation = member.operation
         self._judge = judge
-        self._rejected = 0
+        self.rejected = 0
         self._last_failure = 0, 0
 
     async def after_failure(
@@ -72,6 +78,10 @@ class Recovery:
             raise error
         if is_abandoned(threading.current_thread()):
             raise PipelineCancelled("this call has timed out")
+        keeper = self._member.keeper
+        if keeper and keeper.is_committing and self._operation.pulls:
+            add_note(error, "commit() cannot reject: its barrier has passed. Do it in snapshot()")
+            raise error
         failure = Failure(item, error, self._state.name, self._position_of_reject(), 1)
         # In a call, a reject that raises fails the call, and that can be retried.
         why_no_retry = "" if self._operation.can_retry else "the node itself rejected it"
@@ -132,7 +142,7 @@ class Recovery:
 
     def _position_of_reject(self) -> int:
         if isinstance(self._operation, Source):
-            self._rejected += 1
-            return self._state.items_out + self._rejected
+            self.rejected += 1
+            return self._state.items_out + self.rejected
         seat = current_seat.get() if self._operation.has_workers else None
         return seat.position if seat else self._state.items_in

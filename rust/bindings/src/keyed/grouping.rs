@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use super::grid::Grid;
 use super::{Arrival, Progress, Refusal, Rule, Stateful};
 use crate::object::{Object, Traversal};
+use crate::stateful::{Loading, Saving};
 
 pub type Span = (Time, Time);
 
@@ -43,9 +44,9 @@ pub trait Collector {
         None
     }
 
-    fn save(&self, group: &Self::Group, py: Python<'_>) -> PyResult<Object>;
+    fn save(&self, group: &Self::Group, saving: &mut Saving<'_>) -> PyResult<()>;
 
-    fn load(&self, saved: &Bound<'_, PyAny>) -> PyResult<Self::Group>;
+    fn load(&self, saved: &mut Loading<'_>) -> PyResult<Self::Group>;
 
     fn visit_group(group: &Self::Group, visit: PyVisit<'_>) -> Traversal;
 
@@ -75,9 +76,9 @@ pub trait Store<C: Collector> {
     /// Gives a group that the watermark has closed, in the order of their ends.
     fn close_next(&mut self, collector: &C, watermark: Time) -> PyResult<Option<Closed<C::Group>>>;
 
-    fn snapshot(&self, collector: &C, py: Python<'_>) -> PyResult<Object>;
+    fn snapshot(&self, collector: &C, saving: &mut Saving<'_>) -> PyResult<()>;
 
-    fn restore(&mut self, collector: &C, state: &Bound<'_, PyAny>) -> PyResult<()>;
+    fn restore(&mut self, collector: &C, saved: &mut Loading<'_>) -> PyResult<()>;
 
     fn visit(&self, visit: PyVisit<'_>) -> Traversal;
 }
@@ -111,12 +112,12 @@ impl<C: Collector, S: Store<C>> Rule for Grouping<C, S> {
 }
 
 impl<C: Collector, S: Store<C>> Stateful for Grouping<C, S> {
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
-        self.store.snapshot(&self.collector, py)
+    fn snapshot(&self, saving: &mut Saving<'_>) -> PyResult<()> {
+        self.store.snapshot(&self.collector, saving)
     }
 
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.store.restore(&self.collector, state)
+    fn restore(&mut self, saved: &mut Loading<'_>) -> PyResult<()> {
+        self.store.restore(&self.collector, saved)
     }
 
     fn visit(&self, visit: PyVisit<'_>) -> Traversal {

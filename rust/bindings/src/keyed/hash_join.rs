@@ -7,9 +7,10 @@ use pyo3::prelude::*;
 
 use super::grouping::Collector;
 use super::pairs::{Pairs, Sides, can_match};
-use super::table::{Key, Table};
-use super::{Arrival, Progress, Refusal, Rule, Stateful, to_object};
+use super::table::Table;
+use super::{Arrival, Progress, Refusal, Rule, Stateful};
 use crate::object::{Object, Traversal};
+use crate::stateful::{Loading, Saving};
 
 #[derive(Default)]
 struct Rows {
@@ -110,24 +111,20 @@ impl Rule for HashJoin {
 }
 
 impl Stateful for HashJoin {
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
-        let keys = self.keys.iter().map(|(key, rows)| {
-            Ok((
-                key.object.clone(),
-                self.pairs.save(&rows.sides, py)?,
-                rows.is_matched,
-            ))
-        });
-        to_object((self.ended, keys.collect::<PyResult<Vec<_>>>()?), py)
+    fn snapshot(&self, saving: &mut Saving<'_>) -> PyResult<()> {
+        saving.put(self.ended)?;
+        self.keys.save(saving, |rows, saving| {
+            self.pairs.save(&rows.sides, saving)?;
+            saving.put(rows.is_matched)
+        })
     }
 
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        let keys: Vec<(Object, Bound<'_, PyAny>, bool)>;
-        (self.ended, keys) = state.extract()?;
-        for (key, sides, is_matched) in keys {
-            let sides = self.pairs.load(&sides)?;
-            self.keys.insert(Key::new(key)?, Rows { sides, is_matched });
-        }
+    fn restore(&mut self, saved: &mut Loading<'_>) -> PyResult<()> {
+        self.ended = saved.take()?;
+        self.keys = Table::load(saved, |_, saved| {
+            let (sides, is_matched) = (self.pairs.load(saved)?, saved.take()?);
+            Ok(Rows { sides, is_matched })
+        })?;
         Ok(())
     }
 

@@ -11,9 +11,10 @@ use pyo3::prelude::*;
 
 use super::grouping::Collector;
 use super::pairs::{Pairs, can_match};
-use super::table::{Key, Table};
-use super::{Arrival, Progress, Refusal, Rule, Stateful, to_object};
+use super::table::Table;
+use super::{Arrival, Progress, Refusal, Rule, Stateful};
 use crate::object::{Object, Traversal, visit_all};
+use crate::stateful::{Loading, Saving};
 
 /// Its time, the item, and whether it has matched.
 type Row = (Time, Object, bool);
@@ -109,25 +110,33 @@ impl Rule for IntervalJoin {
 }
 
 impl Stateful for IntervalJoin {
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
-        let keys = self.keys.iter().map(|(key, sides)| {
-            let sides = sides
-                .each_ref()
-                .map(|rows| Vec::from_iter(rows.iter().cloned()));
-            (key.object.clone(), sides)
-        });
-        to_object((self.released_until, keys.collect::<Vec<_>>()), py)
+    fn snapshot(&self, saving: &mut Saving<'_>) -> PyResult<()> {
+        saving.put(self.released_until)?;
+        self.keys.save(saving, |sides, saving| {
+            for rows in sides {
+                saving.put(rows.iter().count())?;
+                for (time, item, is_matched) in rows.iter() {
+                    saving.put(*time)?;
+                    saving.put(item.clone())?;
+                    saving.put(*is_matched)?;
+                }
+            }
+            Ok(())
+        })
     }
 
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        let keys: Vec<(Object, [Vec<Row>; 2])>;
-        (self.released_until, keys) = state.extract()?;
-        for (key, sides) in keys {
-            let slot = self.keys.insert(Key::new(key)?, Default::default());
-            for (side, rows) in sides.into_iter().enumerate() {
-                rows.into_iter().for_each(|row| self.keep(slot, side, row));
-            }
-        }
+    fn restore(&mut self, saved: &mut Loading<'_>) -> PyResult<()> {
+        self.released_until = saved.take()?;
+        self.keys = Table::load(saved, |slot, saved| {
+            let mut rows_of = |side| {
+                saved.take_all(|saved| {
+                    let row: Row = (saved.take()?, saved.take()?, saved.take()?);
+                    self.agenda.push(Reverse((row.0, slot, side)));
+                    Ok(row)
+                })
+            };
+            Ok([rows_of(0)?, rows_of(1)?])
+        })?;
         Ok(())
     }
 

@@ -88,7 +88,7 @@ pub trait Rule: Stateful {
 
     fn end(&mut self, _port: usize) {}
 
-    /// Lets go of what a barrier must not leave behind.
+    /// Lets go of what would be acknowledged, and is not saved.
     fn flush(&mut self) {}
 }
 

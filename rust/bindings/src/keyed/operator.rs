@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use npipeline_core::marker::Marker;
+use npipeline_core::marker::{Barrier, Marker};
 use npipeline_core::operator::{Event, Operator, Ports, Step};
 use npipeline_core::pacing::Pacing;
 use npipeline_core::watermark::{EARLIEST, NEVER, Time, Watermarks};
@@ -11,10 +11,11 @@ use pyo3::prelude::*;
 
 use super::table::Key;
 use super::time::TimeReader;
-use super::{Arrival, Progress, Refusal, Rule, Stateful, rejection, to_object};
+use super::{Arrival, Progress, Refusal, Rule, Stateful, rejection};
 use crate::clock::EPOCH;
 use crate::object::{Object, Traversal};
 use crate::selector::Path;
+use crate::stateful::{Loading, Saving};
 
 /// How long the input that is behind may be silent before the other is read again.
 const PACING_PATIENCE: Duration = Duration::from_millis(10);
@@ -36,6 +37,15 @@ pub struct Keying<'py> {
     timekeeper: Object,
 }
 
+/// While origins are held back for a barrier, the clock that makes them idle stands still.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hold {
+    Off,
+    On,
+    /// The barrier is about to leave, and the stage to stop for it.
+    Ending,
+}
+
 pub struct Keyed<R> {
     rule: R,
     keys: Vec<Path>,
@@ -52,6 +62,7 @@ pub struct Keyed<R> {
     reads_clock: bool,
     wants_clock: bool,
     was_away: bool,
+    hold: Hold,
     item: Option<(usize, Object)>,
     open_ports: Vec<bool>,
     has_ended: bool,
@@ -75,6 +86,7 @@ impl<R: Rule> Keyed<R> {
             reads_clock: keying.wall_at_zero.is_some() || keying.idle.is_some(),
             wants_clock: keying.wall_at_zero.is_some(),
             was_away: keying.idle.is_some(),
+            hold: Hold::Off,
             item: None,
             has_ended: false,
         })
@@ -149,6 +161,23 @@ impl<R: Rule> Keyed<R> {
         self.watermarks.tick(self.now);
     }
 
+    #[cold]
+    fn mark(&mut self, marker: Marker) {
+        self.watermarks.mark(marker);
+        if marker == Marker::Barrier(Barrier::Flush) {
+            self.rule.flush();
+        }
+        let hold = match marker {
+            _ if !self.reads_clock || self.by_arrival => return,
+            Marker::Hold => Hold::On,
+            Marker::Barrier(_) => Hold::Ending,
+            _ => return,
+        };
+        // The time until now counts, unless it was held already.
+        (self.was_away, self.wants_clock) = (self.hold == Hold::On, true);
+        self.hold = hold;
+    }
+
     #[inline]
     fn wait(&mut self) -> Step<Object> {
         let ports = self.pacing.as_ref().map_or(Ports::All, Pacing::ports);
@@ -164,7 +193,13 @@ impl<R: Rule> Keyed<R> {
         Step::Wait { ports, until }
     }
 
-    fn wake_at(&self) -> Option<Instant> {
+    fn wake_at(&mut self) -> Option<Instant> {
+        if self.hold != Hold::Off {
+            if self.hold == Hold::Ending {
+                (self.hold, self.was_away) = (Hold::Off, true);
+            }
+            return None;
+        }
         let due = self.rule.due();
         let time = match self.by_arrival {
             true => (due != NEVER).then_some(due)?,
@@ -184,10 +219,10 @@ impl<R: Rule> Operator<Object> for Keyed<R> {
         let port = port.min(self.open_ports.len() - 1);
         match event {
             Event::Item(item) => {
-                (self.item, self.wants_clock) = (Some((port, item)), self.reads_clock)
+                self.item = Some((port, item));
+                self.wants_clock = self.reads_clock && self.hold == Hold::Off;
             }
-            Event::Marker(Marker::Barrier(_)) => self.rule.flush(),
-            Event::Marker(marker) => self.watermarks.mark(marker),
+            Event::Marker(marker) => self.mark(marker),
             Event::Time(instant) => self.tick(instant),
             Event::Reply(_, reply) => self.rule.reply(reply),
             Event::End => {
@@ -236,16 +271,19 @@ impl<R: Rule> Operator<Object> for Keyed<R> {
 }
 
 impl<R: Rule> Stateful for Keyed<R> {
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
-        let times = (self.watermarks.snapshot(), self.reader.is_naive);
-        to_object((times, self.rule.snapshot(py)?), py)
+    fn snapshot(&self, saving: &mut Saving<'_>) -> PyResult<()> {
+        saving.put(self.watermarks.snapshot())?;
+        saving.put(self.reader.is_naive)?;
+        saving.put(if self.by_arrival { self.now } else { 0 })?;
+        self.rule.snapshot(saving)
     }
 
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        let ((newest, is_naive), rule): ((Vec<Time>, _), Bound<'_, PyAny>) = state.extract()?;
-        self.watermarks.restore(&newest);
-        self.reader.is_naive = is_naive;
-        self.rule.restore(&rule)
+    fn restore(&mut self, saved: &mut Loading<'_>) -> PyResult<()> {
+        self.watermarks.restore(&saved.take::<Vec<_>>()?);
+        self.reader.is_naive = saved.take()?;
+        // Time by arrival must not run backwards, whatever was done to the system's clock.
+        self.now = saved.take()?;
+        self.rule.restore(saved)
     }
 
     fn visit(&self, visit: PyVisit<'_>) -> Traversal {

@@ -12,6 +12,7 @@ use super::grouping::{Closed, Collector};
 use super::{Refusal, rejection, to_object};
 use crate::call::call;
 use crate::object::{Object, Traversal, visit_all};
+use crate::stateful::{Loading, Saving};
 
 /// The left and the right rows of one key.
 pub type Sides = [SmallVec<[Object; 1]>; 2];
@@ -149,12 +150,15 @@ impl Collector for Pairs {
         Some(self.output(pair))
     }
 
-    fn save(&self, group: &Sides, py: Python<'_>) -> PyResult<Object> {
-        to_object((group[0].to_vec(), group[1].to_vec()), py)
+    fn save(&self, group: &Sides, saving: &mut Saving<'_>) -> PyResult<()> {
+        group.iter().try_for_each(|rows| saving.put_all(rows))
     }
 
-    fn load(&self, saved: &Bound<'_, PyAny>) -> PyResult<Sides> {
-        Ok(saved.extract::<[Vec<Object>; 2]>()?.map(SmallVec::from_vec))
+    fn load(&self, saved: &mut Loading<'_>) -> PyResult<Sides> {
+        Ok([
+            saved.take_all(Loading::take)?,
+            saved.take_all(Loading::take)?,
+        ])
     }
 
     fn visit_group(group: &Sides, visit: PyVisit<'_>) -> Traversal {

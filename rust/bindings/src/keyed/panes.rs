@@ -13,8 +13,9 @@ use pyo3::prelude::*;
 use super::grid::Grid;
 use super::grouping::{Closed, Collector, Span, Store};
 use super::table::{Entries, Key, Table, visit_entries};
-use super::{Arrival, Refusal, to_object};
-use crate::object::{Object, Traversal, visit_all};
+use super::{Arrival, Refusal};
+use crate::object::{Traversal, visit_all};
+use crate::stateful::{Loading, Saving};
 
 /// What is the same for all the items of one pane.
 struct Place {
@@ -179,24 +180,22 @@ impl<C: Collector> Store<C> for Panes<C> {
         }
     }
 
-    fn snapshot(&self, collector: &C, py: Python<'_>) -> PyResult<Object> {
-        let mut groups = Vec::new();
-        for (index, table) in &self.tables {
-            for (key, group) in table.iter() {
-                groups.push((*index, key.object.clone(), collector.save(group, py)?));
-            }
-        }
-        to_object((self.next_window, self.closed_until, groups), py)
+    fn snapshot(&self, collector: &C, saving: &mut Saving<'_>) -> PyResult<()> {
+        saving.put(self.next_window)?;
+        saving.put(self.closed_until)?;
+        saving.put(self.tables.len())?;
+        self.tables.iter().try_for_each(|(index, table)| {
+            saving.put(*index)?;
+            table.save(saving, |group, saving| collector.save(group, saving))
+        })
     }
 
-    fn restore(&mut self, collector: &C, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        let groups: Vec<(i64, Object, Bound<'_, PyAny>)>;
-        (self.next_window, self.closed_until, groups) = state.extract()?;
-        self.tables.clear();
-        for (index, key, group) in groups {
-            let table = self.tables.entry(index).or_default();
-            table.insert(Key::new(key)?, collector.load(&group)?);
-        }
+    fn restore(&mut self, collector: &C, saved: &mut Loading<'_>) -> PyResult<()> {
+        (self.next_window, self.closed_until) = (saved.take()?, saved.take()?);
+        self.tables = saved.take_all(|saved| {
+            let index: i64 = saved.take()?;
+            Ok((index, Table::load(saved, |_, saved| collector.load(saved))?))
+        })?;
         self.find_due()
     }
 

@@ -9,9 +9,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::table::{Key, Table};
-use super::{Arrival, Progress, Refusal, Rule, Stateful, rejection, to_object};
+use super::{Arrival, Progress, Refusal, Rule, Stateful, rejection};
 use crate::call::call;
 use crate::object::{Object, Traversal, visit_all};
+use crate::stateful::{Loading, Saving};
 
 /// A table whose keys expire, oldest first.
 struct Expiring<V> {
@@ -20,7 +21,7 @@ struct Expiring<V> {
     lifetime: Option<Time>,
 }
 
-impl<V: Clone> Expiring<V> {
+impl<V> Expiring<V> {
     fn new(lifetime: Option<Time>) -> Self {
         Self {
             table: Table::default(),
@@ -67,32 +68,37 @@ impl<V: Clone> Expiring<V> {
         while now != NEVER && self.expire_one(now).is_some() {}
     }
 
-    fn snapshot<'py>(&self, py: Python<'py>) -> PyResult<Object>
-    where
-        V: IntoPyObject<'py>,
-    {
-        let entries = self.recency.iter().map(|(slot, time)| {
+    fn snapshot<'py>(
+        &self,
+        saving: &mut Saving<'py>,
+        each: impl Fn(&V, &mut Saving<'py>) -> PyResult<()>,
+    ) -> PyResult<()> {
+        saving.put(self.table.iter().count())?;
+        self.recency.iter().try_for_each(|(slot, time)| {
             let (key, value) = self.table.entry(slot);
-            (key.object.clone(), value.clone(), time)
-        });
-        to_object(entries.collect::<Vec<_>>(), py)
+            saving.put(key.object.clone())?;
+            each(value, saving)?;
+            self.lifetime.map_or(Ok(()), |_| saving.put(time))
+        })
     }
 
-    fn restore<'py>(&mut self, state: &Bound<'py, PyAny>) -> PyResult<()>
-    where
-        V: FromPyObjectOwned<'py>,
-    {
-        for (key, value, time) in state.extract::<Vec<(Object, V, Time)>>()? {
-            self.insert(Key::new(key)?, value, time);
-        }
-        Ok(())
+    fn restore<'py>(
+        &mut self,
+        saved: &mut Loading<'py>,
+        each: impl Fn(&mut Loading<'py>) -> PyResult<V>,
+    ) -> PyResult<()> {
+        saved.take_all(|saved| {
+            let (key, value) = (Key::new(saved.take()?)?, each(saved)?);
+            let time = self.lifetime.map_or(Ok(0), |_| saved.take())?;
+            self.insert(key, value, time);
+            Ok(())
+        })
     }
 }
 
 /// Passes the first item of each key.
 pub struct Distinct {
-    /// The value says nothing.
-    seen: Expiring<bool>,
+    seen: Expiring<()>,
     output: Option<Object>,
 }
 
@@ -113,7 +119,7 @@ impl Rule for Distinct {
         match self.seen.table.find(&arrival.key)? {
             Some(slot) => self.seen.renew(slot, arrival.time),
             None => {
-                self.seen.insert(arrival.key, true, arrival.time);
+                self.seen.insert(arrival.key, (), arrival.time);
                 self.output = Some(arrival.item.clone());
             }
         }
@@ -132,12 +138,12 @@ impl Rule for Distinct {
 }
 
 impl Stateful for Distinct {
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
-        self.seen.snapshot(py)
+    fn snapshot(&self, saving: &mut Saving<'_>) -> PyResult<()> {
+        self.seen.snapshot(saving, |(), _| Ok(()))
     }
 
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.seen.restore(state)
+    fn restore(&mut self, saved: &mut Loading<'_>) -> PyResult<()> {
+        self.seen.restore(saved, |_| Ok(()))
     }
 
     fn visit(&self, visit: PyVisit<'_>) -> Traversal {
@@ -258,12 +264,13 @@ impl Rule for MapWithState {
 }
 
 impl Stateful for MapWithState {
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
-        self.states.snapshot(py)
+    fn snapshot(&self, saving: &mut Saving<'_>) -> PyResult<()> {
+        self.states
+            .snapshot(saving, |state, saving| saving.put(state.clone()))
     }
 
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.states.restore(state)
+    fn restore(&mut self, saved: &mut Loading<'_>) -> PyResult<()> {
+        self.states.restore(saved, Loading::take)
     }
 
     fn visit(&self, visit: PyVisit<'_>) -> Traversal {
@@ -335,12 +342,14 @@ impl Rule for KeyedBatch {
 }
 
 impl Stateful for KeyedBatch {
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Object> {
-        self.batches.snapshot(py)
+    fn snapshot(&self, saving: &mut Saving<'_>) -> PyResult<()> {
+        self.batches
+            .snapshot(saving, |batch, saving| saving.put_all(batch))
     }
 
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.batches.restore(state)
+    fn restore(&mut self, saved: &mut Loading<'_>) -> PyResult<()> {
+        self.batches
+            .restore(saved, |saved| saved.take_all(Loading::take))
     }
 
     fn visit(&self, visit: PyVisit<'_>) -> Traversal {

@@ -10,10 +10,11 @@ use smallvec::SmallVec;
 use super::grouping::{Closed, Collector, Span};
 use super::reducer::{Accumulator, Reducer, Value};
 use super::time::Calendar;
-use super::{Refusal, rejection, to_object};
+use super::{Refusal, rejection};
 use crate::call::call;
 use crate::object::{Object, Traversal, visit_all};
 use crate::records::{blank_instance, set_field};
+use crate::stateful::{Loading, Saving};
 
 #[derive(FromPyObject)]
 pub struct Reduction<'py> {
@@ -165,23 +166,19 @@ impl Collector for Results {
         })
     }
 
-    fn save(&self, group: &Group, py: Python<'_>) -> PyResult<Object> {
-        let saved = group.iter().map(|each| (each.value.boxed(py), each.count));
-        to_object(saved.collect::<Vec<_>>(), py)
+    fn save(&self, group: &Group, saving: &mut Saving<'_>) -> PyResult<()> {
+        group.iter().try_for_each(|each| {
+            saving.put(each.value.boxed(saving.py()))?;
+            saving.put(each.count)
+        })
     }
 
-    fn load(&self, saved: &Bound<'_, PyAny>) -> PyResult<Group> {
-        let saved: Vec<(Object, u64)> = saved.extract()?;
-        if saved.len() != self.reducers.len() {
-            return Err(pyo3::exceptions::PyValueError::new_err(
-                "the reducers have changed",
-            ));
-        }
-        let load = |(value, count)| Accumulator {
-            value: Value::of(value),
-            count,
+    fn load(&self, saved: &mut Loading<'_>) -> PyResult<Group> {
+        let load = |_| {
+            let (value, count) = (Value::of(saved.take()?), saved.take()?);
+            Ok(Accumulator { value, count })
         };
-        Ok(saved.into_iter().map(load).collect())
+        self.reducers.iter().map(load).collect()
     }
 
     fn visit_group(group: &Group, visit: PyVisit<'_>) -> Traversal {

@@ -9,9 +9,10 @@ use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 
 use super::grouping::{Closed, Collector, Store};
-use super::table::{Key, Table};
-use super::{Arrival, Refusal, to_object};
-use crate::object::{Object, Traversal};
+use super::table::Table;
+use super::{Arrival, Refusal};
+use crate::object::Traversal;
+use crate::stateful::{Loading, Saving};
 
 struct Session<G> {
     start: Time,
@@ -26,6 +27,16 @@ struct History<G> {
     closed_until: Time,
     /// The time of its one valid entry in the agenda.
     due: Time,
+}
+
+impl<G> History<G> {
+    fn new(open: Timeline<Session<G>>, closed_until: Time) -> Self {
+        Self {
+            open,
+            closed_until,
+            due: NEVER,
+        }
+    }
 }
 
 pub struct Sessions<C: Collector> {
@@ -64,16 +75,6 @@ impl<C: Collector> Sessions<C> {
             self.agenda.push(Reverse((due, slot)));
         }
     }
-
-    fn insert(&mut self, key: Key, open: Timeline<Session<C::Group>>, closed_until: Time) {
-        let history = History {
-            open,
-            closed_until,
-            due: NEVER,
-        };
-        let slot = self.keys.insert(key, history);
-        self.schedule(slot);
-    }
 }
 
 impl<C: Collector> Store<C> for Sessions<C> {
@@ -90,7 +91,9 @@ impl<C: Collector> Store<C> for Sessions<C> {
                 return Err(Refusal::Late);
             }
             let open = Timeline::from_iter([alone()?]);
-            self.insert(arrival.key, open, self.forgotten_until);
+            let history = History::new(open, self.forgotten_until);
+            let slot = self.keys.insert(arrival.key, history);
+            self.schedule(slot);
             return Ok(());
         };
         let History {
@@ -158,28 +161,33 @@ impl<C: Collector> Store<C> for Sessions<C> {
         Ok(None)
     }
 
-    fn snapshot(&self, collector: &C, py: Python<'_>) -> PyResult<Object> {
-        let save = |each: &Session<_>| Ok((each.start, each.end, collector.save(&each.group, py)?));
-        let keys = self.keys.iter().map(|(key, history)| {
-            let open: Vec<_> = history.open.iter().map(save).collect::<PyResult<_>>()?;
-            Ok((key.object.clone(), history.closed_until, open))
-        });
-        let keys: Vec<_> = keys.collect::<PyResult<_>>()?;
-        to_object((self.closed_until, self.forgotten_until, keys), py)
+    fn snapshot(&self, collector: &C, saving: &mut Saving<'_>) -> PyResult<()> {
+        saving.put(self.closed_until)?;
+        saving.put(self.forgotten_until)?;
+        self.keys.save(saving, |history, saving| {
+            saving.put(history.closed_until)?;
+            saving.put(history.open.iter().count())?;
+            history.open.iter().try_for_each(|session| {
+                saving.put(session.start)?;
+                saving.put(session.end)?;
+                collector.save(&session.group, saving)
+            })
+        })
     }
 
-    fn restore(&mut self, collector: &C, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        type Saved = (Time, Time, Object);
-        let keys: Vec<(Object, Time, Vec<Saved>)>;
-        (self.closed_until, self.forgotten_until, keys) = state.extract()?;
-        for (key, closed_until, open) in keys {
-            let load = |(start, end, group): Saved| {
-                let group = collector.load(&group.bind())?;
+    fn restore(&mut self, collector: &C, saved: &mut Loading<'_>) -> PyResult<()> {
+        (self.closed_until, self.forgotten_until) = (saved.take()?, saved.take()?);
+        let mut slots = Vec::new();
+        self.keys = Table::load(saved, |slot, saved| {
+            slots.push(slot);
+            let closed_until = saved.take()?;
+            let open = saved.take_all(|saved| {
+                let (start, end, group) = (saved.take()?, saved.take()?, collector.load(saved)?);
                 Ok(Session { start, end, group })
-            };
-            let open = open.into_iter().map(load).collect::<PyResult<_>>()?;
-            self.insert(Key::new(key)?, open, closed_until);
-        }
+            })?;
+            Ok(History::new(open, closed_until))
+        })?;
+        slots.into_iter().for_each(|slot| self.schedule(slot));
         Ok(())
     }
 

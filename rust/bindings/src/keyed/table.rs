@@ -1,12 +1,13 @@
 //! A hash table by Python's hashing and equality, whose entries keep their slot.
 
-use hashbrown::HashTable;
+use hashbrown::{HashSet, HashTable};
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 
 use crate::call;
 use crate::object::{Object, Traversal};
+use crate::stateful::{Loading, Saving};
 
 #[derive(Clone)]
 pub struct Key {
@@ -110,6 +111,42 @@ impl<V> Table<V> {
 
     pub fn into_entries(self) -> Entries<V> {
         self.slots.into_iter()
+    }
+
+    /// Entries keep their slots, which decide the order of outputs that are due together.
+    pub fn save<'py>(
+        &self,
+        saving: &mut Saving<'py>,
+        each: impl Fn(&V, &mut Saving<'py>) -> PyResult<()>,
+    ) -> PyResult<()> {
+        saving.put(self.slots.len())?;
+        saving.put(&self.free)?;
+        self.iter().try_for_each(|(key, value)| {
+            saving.put(key.object.clone())?;
+            each(value, saving)
+        })
+    }
+
+    /// `each` is given the slot of the value that it takes.
+    pub fn load<'py>(
+        saved: &mut Loading<'py>,
+        mut each: impl FnMut(usize, &mut Loading<'py>) -> PyResult<V>,
+    ) -> PyResult<Self> {
+        let (extent, free): (usize, Vec<u32>) = (saved.take()?, saved.take()?);
+        let mut table = Self {
+            index: HashTable::with_capacity(extent),
+            slots: Vec::with_capacity(extent),
+            free: Vec::new(),
+        };
+        let holes: HashSet<u32> = free.iter().copied().collect();
+        for slot in 0..extent {
+            if holes.contains(&(slot as u32)) {
+                table.slots.push(None);
+            } else {
+                table.insert(Key::new(saved.take()?)?, each(slot, saved)?);
+            }
+        }
+        Ok(Self { free, ..table })
     }
 
     pub fn visit(&self, visit: PyVisit<'_>, each: impl Fn(&V) -> Traversal) -> Traversal {

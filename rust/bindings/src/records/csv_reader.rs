@@ -13,6 +13,7 @@ use super::cells::{Column, new_string};
 use super::shape::Shape;
 use crate::call::call_method;
 use crate::object::{Object, Traversal, visit_all};
+use crate::state::{NodeState, Requests};
 
 /// The first read is small, so that a header is found quickly and a small file needs no thread.
 const FIRST_READ: usize = 64 * 1024;
@@ -31,8 +32,9 @@ enum Next {
 
 /// Iterates over the records of a CSV text.
 ///
-/// The host gives the text by `read(size)`, which is empty at the end. It is told of a
-/// `bad_row(line, cells, field, error)`, and raises for `damaged(line, is_too_large)`.
+/// The host gives the text by `read(size, offset)`, which is empty at the end. Offsets count its
+/// bytes as UTF-8. It is told of a `bad_row(line, cells, field, error)`, and raises for
+/// `damaged(line, is_too_large)`.
 #[pyclass(module = "npipeline._core")]
 pub struct CsvReader {
     host: Object,
@@ -46,6 +48,9 @@ pub struct CsvReader {
     shape: Option<Shape>,
     width: usize,
     values: Vec<Object>,
+    /// A source, and what to give between two rows when that is summoned.
+    safe_points: Option<(Py<NodeState>, Object)>,
+    was_safe_point: bool,
 }
 
 impl CsvReader {
@@ -58,7 +63,11 @@ impl CsvReader {
         };
         self.blocks_read += 1;
         let size = size.max(splitter.held_over());
-        let text = call_method(&self.host.bind(), intern!(py, "read"), (size,))?;
+        let text = call_method(
+            &self.host.bind(),
+            intern!(py, "read"),
+            (size, splitter.fed()),
+        )?;
         let text = text.into_bound(py).cast_into::<PyString>()?;
         splitter.feed(text.to_str()?.as_bytes());
         text.is_empty()
@@ -168,13 +177,14 @@ impl CsvReader {
 #[pymethods]
 impl CsvReader {
     #[new]
-    fn new(host: Object, delimiter: u8, row_limit: usize) -> Self {
+    #[pyo3(signature = (host, delimiter, row_limit, first_line=1))]
+    fn new(host: Object, delimiter: u8, row_limit: usize, first_line: u64) -> Self {
         Self {
             host,
             block: Block::default(),
             row: 0,
             next: Next::Unread((
-                Box::new(Splitter::new(delimiter, row_limit)),
+                Box::new(Splitter::new(delimiter, row_limit, first_line)),
                 Block::default(),
             )),
             blocks_read: 0,
@@ -183,7 +193,18 @@ impl CsvReader {
             shape: None,
             width: 0,
             values: Vec::new(),
+            safe_points: None,
+            was_safe_point: false,
         }
+    }
+
+    fn give_safe_points(&mut self, source: Py<NodeState>, safe_point: Object) {
+        self.safe_points = Some((source, safe_point));
+    }
+
+    /// The offset and line of the next row, once it has read any text.
+    fn position(&self) -> (u64, u64) {
+        self.block.position(self.row)
     }
 
     /// The next row's line and text, or `None` at the end. It stays the next row until `skip`.
@@ -220,6 +241,14 @@ impl CsvReader {
 
     fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Object>> {
         while self.reach_row(py)? {
+            if let Some((source, safe_point)) = &self.safe_points {
+                // Never twice running, in case whoever reads this does not pass it on.
+                let is_summoned = source.get().requests.has(Requests::SUMMONS);
+                self.was_safe_point = is_summoned && !self.was_safe_point;
+                if self.was_safe_point {
+                    return Ok(Some(safe_point.clone()));
+                }
+            }
             self.row += 1;
             match self.make_record(self.row - 1) {
                 Ok(record) => return Ok(Some(record)),

@@ -7,15 +7,17 @@ use npipeline_core::operators::{Batch, Concat, Flatten, Route, Take};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 
 use super::driver::Driver;
 use super::operator::{OperatorLink, UserFunction};
 use super::outputs::{Outputs, Wiring};
 use super::pool::{Hiring, Pool};
 use super::queues::{ChannelFeed, EdgeFeed};
+use super::relayed::Relayed;
 use super::rescue::Rescue;
 use super::segment::{Feed, Segment};
-use super::source::{Relayed, SourceFeed};
+use super::source::{SourceFeed, Streams};
 use super::split::Split;
 use super::step::{Action, Counts, Effect, Step};
 use crate::call::Function;
@@ -24,7 +26,7 @@ use crate::edge::Edge;
 use crate::keyed::{self, Keyed, Keying, Rule};
 use crate::object::{Object, Traversal};
 use crate::state::NodeState;
-use crate::stateful::Stateful;
+use crate::stateful::{Loading, Stateful};
 use npipeline_core::watermark::Time;
 
 type Node = Py<NodeState>;
@@ -137,10 +139,9 @@ impl Chain {
         Self::starting(Feed::Link(Box::new(ChannelFeed { channel, node })))
     }
 
-    /// Reads the `streams` streams that `opener` gives, and then its `None`.
     #[staticmethod]
-    fn from_streams(node: Node, opener: Object, streams: u32) -> Self {
-        Self::starting(Feed::Source(SourceFeed::new(node, opener, streams)))
+    fn from_streams(node: Node, streams: Streams) -> Self {
+        Self::starting(Feed::Source(SourceFeed::new(node, streams)))
     }
 
     /// Gives a `Seat` for each worker that the pool needs, and ends when its work does.
@@ -308,10 +309,10 @@ impl Chain {
         self.operate_by_key(node, keyed::KeyedBatch::new(size, timeout), Vec::new(), py)
     }
 
-    /// Gives the operator that was added last a state from `Driver.snapshot`.
-    fn restore(&mut self, state: &Bound<'_, PyAny>) -> PyResult<()> {
+    /// Gives the operator that was added last the state that a barrier saved.
+    fn restore(&mut self, state: Bound<'_, PyList>) -> PyResult<()> {
         match self.0.as_mut().ok_or_else(taken)?.operator() {
-            Some((_, operator)) => operator.restore(state),
+            Some((_, operator)) => operator.restore(&mut Loading::new(state)),
             None => Err(PyRuntimeError::new_err("this chain ends in no operator")),
         }
     }

@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
-use npipeline_core::marker::{Marker, Origin, Relay};
+use npipeline_core::marker::{Barrier, Marker, Origin, Relay};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::gc::PyVisit;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyDict, PyList};
 
 use super::segment::Segment;
 use super::{Awaited, Chain, Context, Fault, Pause, Pull, Suspension, Wait};
 use crate::call::call_method;
 use crate::channel::ChannelBase;
 use crate::clock;
+use crate::edge::Edge;
 use crate::exclusive::{Exclusive, Guard};
 use crate::object::{Object, Traversal, visit_all};
 use crate::signal::Signal;
-use crate::state::{Flag, NodeState, StageState};
+use crate::state::{Flag, StageState};
+use crate::stateful::Saving;
 
 /// What a driver has to do about a pause.
 pub(super) enum Duty {
@@ -25,6 +27,8 @@ pub(super) enum Duty {
     End,
     /// Let others run, by the host's `breathe`.
     Breathe,
+    /// The host's `attend` has been called. A task has yet to await what it gave.
+    Attend(Object),
     Wait(Box<Wait>),
     Suspend(Box<Suspension>),
 }
@@ -42,6 +46,8 @@ pub(super) struct Pump {
     pub context: Context,
     pub suspended: Option<(Object, Waiting)>,
     relay: Option<Arc<Relay>>,
+    /// Edges that get its markers at once.
+    forwards_to: Vec<Py<Edge>>,
     origin: Origin,
     /// A pause that `fill` met and left for the next pull.
     deferred: Option<Pause>,
@@ -92,7 +98,18 @@ impl Pump {
             }
             Pause::Marker(marker) => {
                 self.pass(marker);
-                Ok(Duty::PullAgain)
+                match marker {
+                    Marker::Barrier(Barrier::Save) => {
+                        let states = self.snapshot(py)?;
+                        self.attend("barrier", states, py)
+                    }
+                    Marker::Barrier(_) => self.attend("barrier", PyDict::new(py), py),
+                    _ => Ok(Duty::PullAgain),
+                }
+            }
+            Pause::SafePoint { is_between } => self.attend("safe point", is_between, py),
+            Pause::Check | Pause::Wait(_) if self.context.stage.get().has_errand.take() => {
+                self.attend("errand", py.None(), py)
             }
             Pause::Check if self.is_breath_due() => Ok(Duty::Breathe),
             Pause::Check => Ok(Duty::PullAgain),
@@ -100,11 +117,33 @@ impl Pump {
         }
     }
 
+    fn attend<'py>(
+        &'py self,
+        occasion: &str,
+        detail: impl IntoPyObject<'py>,
+        py: Python<'py>,
+    ) -> PyResult<Duty> {
+        let attended = self.call_host(intern!(py, "attend"), (occasion, detail));
+        attended.map(Duty::Attend)
+    }
+
+    /// Gives the state of each operator that has one, by its node's name. All are waiting for
+    /// input, since a barrier has just passed them.
+    fn snapshot<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (states, mut next) = (PyDict::new(py), self.chain.as_mut());
+        while let Some(segment) = next {
+            if let Some((node, operator)) = segment.operator() {
+                let mut saving = Saving::new(py);
+                operator.snapshot(&mut saving)?;
+                states.set_item(&node.get().name, saving.finish())?;
+            }
+            next = segment.upstream_mut();
+        }
+        Ok(states)
+    }
+
     fn is_breath_due(&self) -> bool {
-        let request = &self.context.stage.get().must_breathe;
-        let is_due = self.context.budget.renew() || request.get();
-        request.set(false);
-        is_due
+        self.context.budget.renew() | self.context.stage.get().must_breathe.take()
     }
 
     fn pass(&mut self, marker: Marker) {
@@ -113,6 +152,9 @@ impl Pump {
         }
         if let Some(relay) = &self.relay {
             relay.push(marker);
+        }
+        for edge in &self.forwards_to {
+            edge.get().channel.mark(marker);
         }
     }
 
@@ -177,6 +219,7 @@ impl Driver {
             context,
             suspended: None,
             relay: None,
+            forwards_to: Vec::new(),
             origin: 0,
             deferred: None,
             ended: false,
@@ -236,7 +279,7 @@ impl Driver {
             match pump.pull() {
                 Ok(item) => batch.append(item)?,
                 Err(Pause::Check)
-                    if pump.context.budget.is_spent() && !pump.context.is_halted() =>
+                    if pump.context.budget.is_spent() && !pump.context.is_wanted() =>
                 {
                     pump.context.budget.renew();
                 }
@@ -255,17 +298,10 @@ impl Driver {
         Ok(())
     }
 
-    /// Gives each operator's node and state. The driver must be waiting for input.
-    fn snapshot(&self, py: Python<'_>) -> PyResult<Vec<(Py<NodeState>, Object)>> {
-        let (mut pump, mut states) = (self.pump()?, Vec::new());
-        let mut next = pump.chain.as_mut();
-        while let Some(segment) = next {
-            if let Some((node, operator)) = segment.operator() {
-                states.push((node.clone_ref(py), operator.snapshot(py)?));
-            }
-            next = segment.upstream_mut();
-        }
-        Ok(states)
+    /// Sends each marker that it meets to these edges, without waiting for its reader's output.
+    fn forward_markers(&self, edges: Vec<Py<Edge>>) -> PyResult<()> {
+        self.pump()?.forwards_to = edges;
+        Ok(())
     }
 
     /// Lets go of every item. Gives the iterators left unfinished, each with its node, to close.
@@ -293,6 +329,8 @@ impl Driver {
             return Ok(());
         };
         pump.context.host.visit(visit)?;
+        let mut edges = pump.forwards_to.iter();
+        edges.try_for_each(|edge| visit.call(edge))?;
         if let Some((coroutine, waiting)) = &pump.suspended {
             coroutine.visit(visit)?;
             if let Waiting::Host(channel) = waiting {

@@ -12,6 +12,7 @@ mod outputs;
 mod pool;
 mod queues;
 mod read;
+mod relayed;
 mod rescue;
 mod segment;
 mod source;
@@ -52,6 +53,10 @@ enum Pause {
     Marker(Marker),
     /// The stage was halted, or its budget is spent.
     Check,
+    /// A source that was summoned is at a safe point, which may be between two of its streams.
+    SafePoint {
+        is_between: bool,
+    },
     Wait(Box<Wait>),
     /// A user's coroutine suspended. Its result comes back in [`Context::reply`].
     Suspend(Box<Suspension>),
@@ -145,6 +150,11 @@ impl Context {
     #[inline(always)]
     fn is_halted(&self) -> bool {
         self.stage.get().halted.get()
+    }
+
+    /// Whether the driver has something to do, apart from letting others run.
+    fn is_wanted(&self) -> bool {
+        self.is_halted() || self.stage.get().has_errand.get()
     }
 
     /// The result of the coroutine that the caller was suspended on.

@@ -114,7 +114,8 @@ impl<O: Operator<Object>> OperatorLink<O> {
                 Ok(Event::End)
             }
             Err(Pause::Marker(marker)) => {
-                let is_passed = !O::STARTS_ORIGIN || matches!(marker, Marker::Barrier(_));
+                let is_passed =
+                    !O::STARTS_ORIGIN || matches!(marker, Marker::Barrier(_) | Marker::Hold);
                 self.marker = is_passed.then_some(marker);
                 Ok(Event::Marker(marker))
             }

@@ -1,9 +1,8 @@
 //! Feeds that read Python iterators: a source's, or a generator node's.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use npipeline_core::marker::{Marker, Origin, Relay};
+use npipeline_core::marker::{Marker, Origin};
 use pyo3::exceptions::PyStopAsyncIteration;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
@@ -12,12 +11,11 @@ use pyo3::{ffi, intern};
 
 use super::list_reader::ListReader;
 use super::queues::EdgeFeed;
-use super::segment::Segment;
-use super::{Context, Link, Pause, Pull, run_inline};
+use super::{Context, Pause, Pull, run_inline};
 use crate::call::{self, call_method};
 use crate::edge::Edge;
-use crate::object::{Object, Traversal, visit_all};
-use crate::state::NodeState;
+use crate::object::{Object, Traversal};
+use crate::state::{NodeState, Requests};
 
 enum State {
     /// The next stream must be asked for.
@@ -34,67 +32,139 @@ enum State {
     Ended,
 }
 
-/// Reads the streams that `opener` gives, one after another, each as its own origin.
-///
-/// The opener returns an iterator, an async iterator, a list of edges, a list of items in a tuple,
-/// or `None` at the end. In a task it is a coroutine function.
+#[derive(FromPyObject)]
+pub struct Streams {
+    /// Returns an iterator, an async iterator, a list of edges, a list of items in a tuple, or
+    /// `None` at the end. In a task it is a coroutine function.
+    opener: Object,
+    total: Origin,
+    /// How many of them an earlier run has read.
+    done: Origin,
+    /// There is a safe point after every item.
+    is_always_safe: bool,
+    safe_point: Object,
+}
+
+/// Reads streams one after another, each as its own origin.
 pub struct SourceFeed {
     state: State,
     node: Py<NodeState>,
     opener: Object,
+    safe_point: Object,
+    /// The requests that cannot wait for a `safe_point`.
+    urgent: u8,
+    /// How far it had got at its last summons. It must get on before the next.
+    summoned_at: Option<(u64, Origin)>,
     markers: VecDeque<Marker>,
     origins: Origin,
     opened: Origin,
 }
 
 impl SourceFeed {
-    pub fn new(node: Py<NodeState>, opener: Object, origins: Origin) -> Self {
+    pub fn new(node: Py<NodeState>, streams: Streams) -> Self {
+        let done = if streams.total > 1 { streams.done } else { 0 };
+        let opens = (1..streams.total).map(Marker::Open);
+        let summons = Requests::SUMMONS * u8::from(streams.is_always_safe);
         Self {
             state: State::Closed,
             node,
-            opener,
-            markers: (1..origins).map(Marker::Open).collect(),
-            origins,
-            opened: 0,
+            opener: streams.opener,
+            safe_point: streams.safe_point,
+            urgent: Requests::DRAIN | Requests::BARRIER | summons,
+            summoned_at: None,
+            markers: opens.chain((0..done).map(Marker::Close)).collect(),
+            origins: streams.total,
+            opened: streams.done,
         }
     }
 
     #[inline(always)]
     pub fn pull(&mut self, context: &mut Context) -> Pull {
+        if self.node.get().requests.has(self.urgent) {
+            return self.pull_slowly(context);
+        }
+        match self.advance(context) {
+            Some(Ok(item)) if item.as_ptr() != self.safe_point.as_ptr() => Ok(self.counted(item)),
+            Some(Ok(_)) => self.pass_safe_point(context),
+            Some(Err(pause)) => Err(pause),
+            None => self.pull_slowly(context),
+        }
+    }
+
+    /// Gives `None` unless a stream is ready to be read.
+    #[inline(always)]
+    fn advance(&mut self, context: &mut Context) -> Option<Pull> {
+        // Apart from the match, which with one more arm would become a jump table.
+        if let State::Listing(list) = &mut self.state {
+            let item = list.next();
+            return Some(item.ok_or_else(|| self.stream_stopped(None, context)));
+        }
         let node = self.node.get();
-        if !node.draining.get() {
-            // Apart from the match, which with one more arm would become a jump table.
-            if let State::Listing(list) = &mut self.state {
-                let item = list.next().inspect(|_| node.items_out.increment());
-                return item.ok_or_else(|| self.stream_stopped(None, context));
+        let produced = match &self.state {
+            State::Iterating(iterator) => {
+                node.producing.set(true);
+                call::next(iterator)
             }
-            let produced = match &self.state {
-                State::Iterating(iterator) => {
-                    node.producing.set(true);
-                    call::next(iterator)
-                }
-                State::AsyncIterating(iterator) => {
-                    node.producing.set(true);
-                    match run_inline(call::anext(iterator)) {
-                        Ok(produced) => produced.ok(),
-                        Err(suspension) => {
-                            self.state = State::Advancing(iterator.clone());
-                            return Err(suspension);
-                        }
+            State::AsyncIterating(iterator) => {
+                node.producing.set(true);
+                match run_inline(call::anext(iterator)) {
+                    Ok(produced) => produced.ok(),
+                    Err(suspension) => {
+                        self.state = State::Advancing(iterator.clone());
+                        return Some(Err(suspension));
                     }
                 }
-                _ => return self.pull_slowly(context),
-            };
-            node.producing.set(false);
-            return match produced {
-                Some(item) => {
-                    node.items_out.increment();
-                    Ok(item)
-                }
-                None => Err(self.stream_stopped(PyErr::take(context.py()), context)),
-            };
+            }
+            _ => return None,
+        };
+        node.producing.set(false);
+        Some(produced.ok_or_else(|| self.stream_stopped(PyErr::take(context.py()), context)))
+    }
+
+    #[inline(always)]
+    fn counted(&self, item: Object) -> Object {
+        self.node.get().items_out.increment();
+        item
+    }
+
+    fn item_or_safe_point(&mut self, produced: Object, context: &mut Context) -> Pull {
+        match produced.as_ptr() == self.safe_point.as_ptr() {
+            true => self.pass_safe_point(context),
+            false => Ok(self.counted(produced)),
         }
-        self.pull_slowly(context)
+    }
+
+    /// Reads on to the next item, unless the source or its driver is wanted.
+    #[inline(never)]
+    fn pass_safe_point(&mut self, context: &mut Context) -> Pull {
+        loop {
+            let requests = &self.node.get().requests;
+            if requests.has(Requests::SUMMONS) {
+                return Err(self.answer_summons(false));
+            }
+            context.budget.spend();
+            if context.budget.is_spent() || context.is_wanted() || requests.has(self.urgent) {
+                return Err(Pause::Check);
+            }
+            let produced = self.advance(context).unwrap_or(Err(Pause::Check))?;
+            if produced.as_ptr() != self.safe_point.as_ptr() {
+                return Ok(self.counted(produced));
+            }
+        }
+    }
+
+    fn progress(&self) -> Option<(u64, Origin)> {
+        Some((self.node.get().items_out.get(), self.opened))
+    }
+
+    fn answer_summons(&mut self, is_between: bool) -> Pause {
+        self.node.get().requests.take(Requests::SUMMONS);
+        self.summoned_at = self.progress();
+        Pause::SafePoint { is_between }
+    }
+
+    fn is_draining(&self) -> bool {
+        self.node.get().requests.has(Requests::DRAIN)
     }
 
     /// Every step that is not an item ends in a pause, `Check` if nothing else, so that the
@@ -104,13 +174,16 @@ impl SourceFeed {
         if let Some(marker) = self.markers.pop_front() {
             return Err(Pause::Marker(marker));
         }
+        let requests = &self.node.get().requests;
+        if let Some(barrier) = requests.take_barrier() {
+            return Err(Pause::Marker(Marker::Barrier(barrier)));
+        }
+        let is_summoned = requests.has(Requests::SUMMONS) && self.summoned_at != self.progress();
+        let is_draining = self.is_draining();
         match &mut self.state {
             State::Ended => Err(Pause::End),
             State::Gathering(edges) => match edges.pull(context) {
-                Ok(item) => {
-                    self.node.get().items_out.increment();
-                    Ok(item)
-                }
+                Ok(item) => Ok(self.counted(item)),
                 Err(Pause::End) => Err(self.stream_stopped(None, context)),
                 // Streams read in order already have their origins.
                 Err(Pause::Marker(Marker::Open(_) | Marker::From(_) | Marker::Close(_)))
@@ -123,10 +196,7 @@ impl SourceFeed {
             State::Advancing(iterator) => {
                 self.state = State::AsyncIterating(iterator.clone());
                 match self.take_reply(context)? {
-                    Ok(item) => {
-                        self.node.get().items_out.increment();
-                        Ok(item)
-                    }
+                    Ok(produced) => self.item_or_safe_point(produced, context),
                     Err(error) => Err(self.stream_stopped(Some(error), context)),
                 }
             }
@@ -134,8 +204,13 @@ impl SourceFeed {
                 let stream = self.take_reply(context)?;
                 Err(self.start(stream, context))
             }
-            State::Closed if !self.node.get().draining.get() || self.opened == self.origins => {
-                Err(self.open(context))
+            State::Closed if is_summoned && !is_draining => Err(self.answer_summons(true)),
+            State::Closed if !is_draining || self.opened == self.origins => Err(self.open(context)),
+            // Only a source that is always safe comes here.
+            _ if is_summoned && !is_draining => Err(self.answer_summons(false)),
+            _ if !is_draining => {
+                let produced = self.advance(context).unwrap_or(Err(Pause::Check))?;
+                self.item_or_safe_point(produced, context)
             }
             State::Closed | State::Listing(_) | State::Iterating(_) | State::AsyncIterating(_) => {
                 self.report_drain(None, context)?;
@@ -150,7 +225,7 @@ impl SourceFeed {
     fn take_reply(&mut self, context: &mut Context) -> Result<PyResult<Object>, Pause> {
         let reply = context.take_reply();
         self.node.get().producing.set(false);
-        if self.node.get().draining.get() && self.report_drain(reply.as_ref().err(), context)? {
+        if self.is_draining() && self.report_drain(reply.as_ref().err(), context)? {
             self.state = State::Ended;
             return Err(Pause::Check);
         }
@@ -229,7 +304,7 @@ impl SourceFeed {
             std::mem::replace(&mut self.state, State::Closed),
             State::Gathering(_)
         );
-        if self.node.get().draining.get()
+        if self.is_draining()
             && !was_gathering
             && let Err(fault) = self.report_drain(None, context)
         {
@@ -274,43 +349,5 @@ impl SourceFeed {
             State::Gathering(edges) => edges.visit(visit),
             State::Closed | State::Opening | State::Ended => Ok(()),
         }
-    }
-}
-
-/// A stream transform's output, with the markers that its generator read past put back in place.
-pub struct Relayed {
-    pub generator: Segment,
-    pub relay: Arc<Relay>,
-    /// What the generator gave after those markers: an item, or `None` for its end.
-    pub held: Option<Option<Object>>,
-}
-
-impl Link for Relayed {
-    fn pull(&mut self, context: &mut Context) -> Pull {
-        let next = match self.held.take() {
-            Some(next) => next,
-            None => match self.generator.pull(context) {
-                Ok(item) => Some(item),
-                Err(Pause::End) => None,
-                Err(pause) => return Err(pause),
-            },
-        };
-        if let Some(marker) = self.relay.pop() {
-            self.held = Some(next);
-            return Err(Pause::Marker(marker));
-        }
-        next.ok_or(Pause::End)
-    }
-
-    fn upstream(&self) -> Option<&Segment> {
-        Some(&self.generator)
-    }
-
-    fn is_prompt(&self) -> bool {
-        false
-    }
-
-    fn visit(&self, visit: PyVisit<'_>) -> Traversal {
-        visit_all(self.held.iter().flatten(), visit)
     }
 }

@@ -87,6 +87,7 @@ impl TaskDriver {
                 return Ok(Some(suspension.yielded));
             }
             Duty::Breathe => (pump.call_host(intern!(py, "breathe"), ()), None),
+            Duty::Attend(coroutine) => (Ok(coroutine), None),
             Duty::Wait(wait) => pump.begin_wait(*wait, &driver.signal),
         };
         pump.suspended = Some((coroutine?, Waiting::Host(channel)));

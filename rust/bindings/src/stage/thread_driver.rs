@@ -49,7 +49,7 @@ impl ThreadDriver {
     #[inline(never)]
     fn get_past(pause: Pause, driver: &Driver, pump: &mut Pump, py: Python<'_>) -> PyResult<bool> {
         match pump.handle(pause, py)? {
-            Duty::PullAgain => {}
+            Duty::PullAgain | Duty::Attend(_) => {}
             Duty::End => return Ok(false),
             Duty::Breathe => {
                 pump.call_host(intern!(py, "breathe"), ())?;

@@ -1,14 +1,15 @@
 use std::time::{Duration, Instant};
 
-use crate::marker::Marker;
+use crate::marker::{Barrier, Marker, Origin};
 use crate::operator::{Event, Operator, Ports, Step};
 
 /// Groups items into lists that are never empty. A list goes out when it is full, when the
-/// timeout since its first item has passed, at a barrier, and at the end.
+/// timeout since its first item has passed, at a barrier that does not save it, and at the end.
 pub struct Batch<T> {
     size: usize,
     timeout: Option<Duration>,
     keeps_origins: bool,
+    origin: Origin,
     pub items: Vec<T>,
     deadline: Option<Instant>,
     is_due: bool,
@@ -21,6 +22,7 @@ impl<T> Batch<T> {
             size,
             timeout,
             keeps_origins: false,
+            origin: 0,
             items: Vec::new(),
             deadline: None,
             is_due: false,
@@ -49,8 +51,14 @@ impl<T: FromIterator<T>> Operator<T> for Batch<T> {
                 Some(deadline) => self.is_due = now >= deadline,
                 None => self.deadline = self.timeout.map(|timeout| now + timeout),
             },
-            Event::Marker(Marker::Barrier(_)) => self.is_due = true,
-            Event::Marker(Marker::From(_) | Marker::Close(_)) => self.is_due = self.keeps_origins,
+            // A restored list would leave as part of origin 0, in which every stream begins.
+            Event::Marker(Marker::Barrier(barrier)) => {
+                self.is_due = barrier == Barrier::Flush || (self.keeps_origins && self.origin != 0)
+            }
+            Event::Marker(Marker::From(origin)) => {
+                (self.is_due, self.origin) = (self.keeps_origins, origin)
+            }
+            Event::Marker(Marker::Close(_)) => self.is_due = self.keeps_origins,
             Event::End => (self.is_due, self.ended) = (true, true),
             Event::Marker(_) | Event::Reply(..) => {}
         }

@@ -3,7 +3,7 @@ use crate::operator::{Event, Operator, Ports, Step};
 /// Passes all of each input port before it reads the next.
 pub struct Concat<T> {
     ports: usize,
-    pub current: usize,
+    current: usize,
     item: Option<T>,
 }
 

@@ -94,6 +94,12 @@ class Aggregate(_Aggregating):
         """Give its record class."""
         return Windowed if self.timing.window else Aggregated
 
+    def state_shape(self) -> Iterator[str]:
+        """Add its reducers."""
+        yield from super().state_shape()
+        for kind, detail in map(_described, self._reducers):
+            yield f"{kind} without merge" if _cannot_merge(detail) else kind
+
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator."""
         self.add(assembly, list(map(_described, self._reducers)), self._names)
@@ -116,6 +122,12 @@ class NodeAggregate(KeyedNode, _Aggregating):
         times = [node.get_time if node.window else None]
         self.keys = (node.get_key,)
         self.timing = check_timing(self.label, node.window, None, times, node.lateness, node.idle)
+
+    def state_shape(self) -> Iterator[str]:
+        """Add whether it can merge."""
+        yield from super().state_shape()
+        merges = overrides(self.node, "merge_accumulators", AggregateNode)
+        yield "Fold" if merges else "Fold without merge"
 
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator, with the node as its one fold."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from npipeline.graph.operations.base import Assembly, NodeFactory, NodeOperation, Operation
-from npipeline.graph.operations.keyed.times import Timekeeper, zone_of
+from npipeline.graph.operations.keyed.times import Timekeeper, describe_window, zone_of
 from npipeline.graph.selectors import unknown_names
 from npipeline.model.colours import Colour, colour_of
 from npipeline.model.options import check_span
@@ -82,8 +82,7 @@ class KeyedOperation(Operation):
     """Subclasses set `keys`, with a selector for each input, and `timing`."""
 
     options = ("on_error",)
-    can_retry = True
-    needs_end = True
+    can_retry = needs_end = has_own_state = keeps_by_key = True
     keys: tuple[Any, ...] = ()
     timing = Timing()
 
@@ -112,6 +111,18 @@ class KeyedOperation(Operation):
         """Find selectors that name no field."""
         for role, selector in self.selectors(inlet):
             yield from (f"{role} {problem}" for problem in unknown_names(selector, received))
+
+    def state_shape(self) -> Iterator[str]:
+        """Give what it reads, and its windows. `lateness` and `idle` may change."""
+        for inlet in range(len(self.inlets)):
+            for role, selector in self.selectors(inlet):
+                yield f"{role}={'function' if callable(selector) else repr(selector)}"
+        if self.timing.by_arrival:
+            yield "by the clock"
+        if self.timing.window:
+            yield describe_window(self.timing.window)
+        if self.timing.within is not None:
+            yield f"within={self.timing.within / 1e6}"
 
     def enter(self, assembly: Assembly) -> tuple[Any, Keying, Any]:
         """Count the items in, and give the first argument of a keyed method of `Chain`."""

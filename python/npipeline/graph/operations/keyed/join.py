@@ -1,6 +1,6 @@
 """Matching the items of two inputs by key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
 from npipeline.graph.item_types import declared_types
@@ -24,9 +24,15 @@ class Pairing(NamedTuple):
 
 class _Joining(KeyedOperation):
     inlets = ("left", "right")
+    keeps_unmatched: list[bool]
 
-    def add(self, assembly: Assembly, pairing: Pairing) -> None:
-        timing = self.timing
+    def state_shape(self) -> Iterator[str]:
+        yield from super().state_shape()
+        left, right = self.keeps_unmatched
+        yield f"how={get_args(How)[left + 2 * right]}"
+
+    def add(self, assembly: Assembly, makers: list[Callable[..., Any] | None]) -> None:
+        timing, pairing = self.timing, Pairing(self.keeps_unmatched, makers)
         assembly.chain.join(self.enter(assembly), pairing, layout_of(timing.window), timing.within)
 
 
@@ -46,7 +52,7 @@ class Join(_Joining):
         if how not in get_args(How):
             choices = ", ".join(map(repr, get_args(How)))
             raise ValueError(f"join(): how must be one of {choices}, got {how!r}")
-        self._keeps_unmatched = [how in (side, "full") for side in self.inlets]
+        self.keeps_unmatched = [how in (side, "full") for side in self.inlets]
         self.timing = timing
 
     def output_type(self, received: Any) -> Any:
@@ -55,7 +61,7 @@ class Join(_Joining):
 
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator."""
-        self.add(assembly, Pairing(self._keeps_unmatched, [None] * 3))
+        self.add(assembly, [None] * 3)
 
 
 class NodeJoin(KeyedNode, _Joining):
@@ -75,6 +81,8 @@ class NodeJoin(KeyedNode, _Joining):
         """Take its keys and its timing."""
         node = self.node
         self.keys = node.left_key, node.right_key
+        hooks = ("left_only", "right_only")
+        self.keeps_unmatched = [overrides(node, hook, KeyedJoinNode) for hook in hooks]
         if isinstance(node, TimeWindowedJoinNode):
             if node.window is None and node.within is None:
                 raise TypeError(f"{self.label} must have a window or a within")
@@ -86,5 +94,4 @@ class NodeJoin(KeyedNode, _Joining):
         """Add the native operator."""
         self.read_node_again()
         node = self.node
-        is_outer = [overrides(node, hook, KeyedJoinNode) for hook in ("left_only", "right_only")]
-        self.add(assembly, Pairing(is_outer, [node.create_output, node.left_only, node.right_only]))
+        self.add(assembly, [node.create_output, node.left_only, node.right_only])

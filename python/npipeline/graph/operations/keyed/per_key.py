@@ -1,6 +1,6 @@
 """Operations that keep one value for each key, perhaps for a limited time by the clock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from npipeline.graph.operations.base import Assembly
@@ -16,10 +16,18 @@ class _PerKey(KeyedOperation):
     def __init__(self, method: str, key: Any, option: str, lifetime: Duration | None) -> None:
         if key is not None:
             check_selector(method, "key", key)
-        self.label = method
+        self.label = self._method = method
         self.keys = (key,)
         self._lifetime = None if lifetime is None else check_span(method, option, lifetime)
         self.timing = Timing(by_arrival=lifetime is not None)
+
+    @property
+    def state_label(self) -> str:
+        return self._method
+
+    def state_shape(self) -> Iterator[str]:
+        yield self._method
+        yield from super().state_shape()
 
 
 class Distinct(_PerKey):
@@ -69,6 +77,7 @@ class KeyedBatch(_PerKey):
     """Makes lists of the items of each key."""
 
     kind = NodeKind.BATCH
+    keeps_by_key = False
 
     def __init__(self, size: int, timeout: Duration | None, key: Any) -> None:
         super().__init__("batch", key, "timeout", timeout)
@@ -77,6 +86,11 @@ class KeyedBatch(_PerKey):
     def output_type(self, received: Any) -> Any:
         """Give a list of what it receives."""
         return list[received]
+
+    def state_shape(self) -> Iterator[str]:
+        """Add its size."""
+        yield from super().state_shape()
+        yield f"size={self._size}"
 
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator."""

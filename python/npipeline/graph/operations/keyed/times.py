@@ -40,6 +40,18 @@ def zone_of(window: Window | None) -> Any:
     return getattr(window, "tz", None)
 
 
+def describe_window(window: Window) -> str:
+    """Give the same text for the same windows, however they were written."""
+    if isinstance(window, Session):
+        return f"gap={to_microseconds(window.gap) / 1e6}"
+    spans = {"size": window.size, "step": window.step, "offset": window.offset}
+    parts = [f"{name}={to_microseconds(span) / 1e6}" for name, span in spans.items()]
+    if zone := zone_of(window):
+        seasons = (datetime(2020, month, 15, tzinfo=UTC).astimezone(zone) for month in (1, 7))
+        parts.append("tz=" + "/".join(each.strftime("%z") for each in seasons))
+    return ", ".join(parts)
+
+
 def calendar_of(window: Window | None) -> Calendar:
     """Give the calendar of a window's zone."""
     zone = zone_of(window)

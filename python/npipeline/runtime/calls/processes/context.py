@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npipeline.model.context import PipelineContext
+from npipeline.model.context import UNTIED, PipelineContext
 from npipeline.model.errors import WorkerError
 from npipeline.runtime.calls.processes.wire import Codec, unpicklable
 
@@ -19,7 +19,7 @@ def portable_context(context: PipelineContext, codec: Codec) -> PipelineContext:
             sent[name] = value
     portable = copy.copy(context)
     parameters = _SomeParameters(sent, unsent) if unsent else sent
-    vars(portable).update(parameters=parameters, cancellation=None, _on_reject=None)
+    vars(portable).update(UNTIED, parameters=parameters, cancellation=None)
     return portable
 
 

@@ -1,5 +1,6 @@
 //! Moves items from a concurrent step's input, through its window, to its outputs.
 
+use npipeline_core::marker::Marker;
 use npipeline_core::window::{Output, Ticket, Window};
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
@@ -15,6 +16,14 @@ use crate::state::NodeState;
 /// A step holds this many items for each that its workers can be at work on.
 pub const WINDOW_PER_CALL: usize = 2;
 
+/// Nothing is admitted from when a barrier leaves until the driver has attended to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Passage {
+    Open,
+    Left(Marker),
+    Attending,
+}
+
 pub struct Flow {
     pub node: Py<NodeState>,
     pub input: Segment,
@@ -25,6 +34,7 @@ pub struct Flow {
     pub roster: Roster,
     /// Its signal is that of the stage's driver.
     pub context: Context,
+    pub passage: Passage,
     pub input_ended: bool,
     pub is_dismissed: bool,
     pub is_slice_over: bool,
@@ -81,7 +91,13 @@ impl Flow {
                     self.node.get().items_out.increment();
                     self.outputs.deliver(0, item, &self.context)?;
                 }
-                Output::Marker(marker) => self.outputs.mark(marker),
+                Output::Marker(marker) => {
+                    self.outputs.mark(marker);
+                    if matches!(marker, Marker::Barrier(_)) {
+                        self.passage = Passage::Left(marker);
+                        self.context.signal.notify();
+                    }
+                }
             }
         }
         Ok(())
@@ -89,7 +105,7 @@ impl Flow {
 
     #[inline]
     fn admit(&mut self) -> Result<(), Pause> {
-        while self.window.has_room() && !self.input_ended {
+        while self.window.has_room() && !self.input_ended && self.passage == Passage::Open {
             if let Some(edge) = &self.dead_letters
                 && !edge.get().channel.has_room(&self.context.signal)
             {
@@ -183,9 +199,16 @@ impl Flow {
 
     /// Does the driver's part, and gives what it has to do next.
     pub fn review(&mut self) -> Pause {
+        if self.passage == Passage::Attending {
+            self.passage = Passage::Open;
+        }
         let obstacle = self.pump();
         if let Some(fault) = self.fault.take() {
             return fault;
+        }
+        if let Passage::Left(barrier) = self.passage {
+            self.passage = Passage::Attending;
+            return Pause::Marker(barrier);
         }
         self.roster.staff(self.window.ready());
         match obstacle {

@@ -16,7 +16,7 @@ use pyo3::prelude::*;
 
 pub use seat::Seat;
 
-use self::flow::{Flow, WINDOW_PER_CALL};
+use self::flow::{Flow, Passage, WINDOW_PER_CALL};
 use self::roster::Roster;
 use super::outputs::{Outputs, Wiring};
 use super::step::Effect;
@@ -77,12 +77,14 @@ impl Pool {
     ) -> PyResult<Self> {
         let flow = Flow {
             input: input.finish()?,
-            window: Window::new(concurrency.saturating_mul(WINDOW_PER_CALL), is_ordered),
+            window: Window::new(concurrency.saturating_mul(WINDOW_PER_CALL), is_ordered)
+                .after(node.get().items_in.get()),
             outputs: Outputs::new(node.clone_ref(py), wiring)?,
             node,
             dead_letters,
             roster: Roster::new(concurrency, starts_all),
             context: Context::new(host, stage, Default::default(), is_task),
+            passage: Passage::Open,
             input_ended: false,
             is_dismissed: false,
             is_slice_over: false,
