@@ -3,6 +3,7 @@
 import logging
 import threading
 
+import anyio
 import pytest
 from npipeline import (
     SAFE_POINT,
@@ -12,6 +13,7 @@ from npipeline import (
     DeadLetter,
     ListSink,
     PipelineBuilder,
+    PipelineCancelled,
     PipelineContext,
     PipelineRunner,
     PipelineValidationError,
@@ -108,7 +110,12 @@ def test_a_source_that_is_stopped_commits_only_the_barriers_that_passed(cut, kit
     assert (sink.rows, source.commits[-1]) == ([0, 1, 2, 3, 4], 2)
 
 
-@pytest.mark.parametrize("shards", [Shards, AsyncShards])
+class DelegatingShards(AsyncShards):
+    def open_stream(self, context):
+        return super().open_stream(context)
+
+
+@pytest.mark.parametrize("shards", [Shards, AsyncShards, DelegatingShards])
 def test_partitions_are_all_at_safe_points_for_a_snapshot(shards, run):
     class Asking(Ledger):
         def consume(self, stream, context):
@@ -159,7 +166,12 @@ def test_a_bounded_source_acknowledges_nothing_unless_all_succeeds(kit, run):
 
 
 def test_a_bounded_source_waits_for_success_even_beside_one_that_does_not(run):
-    bounded, endless = Consumer(range(3), bounded=True), Consumer(range(9), syncs=[3, 6])
+    class HandingOver(Consumer):
+        def snapshot(self):
+            position, self.position = self.position, None
+            return position
+
+    bounded, endless = HandingOver(range(3), bounded=True), Consumer(range(9), syncs=[3, 6])
     builder = PipelineBuilder()
     builder.add_source(bounded).aggregate(Count()).discard()
     builder.add_source(endless).for_each(fail_on(7))
@@ -188,6 +200,64 @@ def test_dead_letters_are_flushed_first_and_outlive_a_failure(kit, run):
     with pytest.raises(Boom):
         run(builder)
     assert (broker.acknowledged, letters.rows) == (4, [0, 3, 6])
+
+
+def test_a_letter_that_a_broken_barrier_had_taken_is_still_committed(run):
+    letters = Ledger()
+
+    def fail_once_it_is_taken(item):
+        wait_until(lambda: letters.written == 1)
+        raise Boom
+
+    builder = PipelineBuilder()
+    source = builder.add_source(Consumer([0], syncs=[1]))
+    source.map(lambda n: 1 // n, on_error=DeadLetter()).discard()
+    builder.add_source([1]).for_each(fail_once_it_is_taken)
+    builder.dead_letters.map(lambda failure: failure.item).to(letters)
+    with pytest.raises(Boom):
+        run(builder)
+    assert letters.rows == [0]
+
+
+def test_cancelling_breaks_into_a_hook_that_dead_letters_feed(run):
+    class Hanging(Ledger):
+        async def snapshot(self):
+            token.cancel()
+            await anyio.sleep_forever()
+
+    token = CancellationToken()
+    builder = PipelineBuilder()
+    builder.add_source(Consumer([0], syncs=[1])).for_each(abs, on_error=DeadLetter())
+    builder.dead_letters.to(Hanging())
+    with pytest.raises(PipelineCancelled):
+        run(builder, PipelineContext(cancellation=token))
+
+
+def test_an_async_snapshot_may_reject_more_than_a_queue_holds(kit, run):
+    class Picky(Ledger):
+        def setup(self, context):
+            self.context = context
+
+        async def snapshot(self):
+            while self.staged:
+                self.context.reject(self.staged.pop(), Boom())
+            return super().snapshot()
+
+    builder = PipelineBuilder()
+    builder.add_source(Consumer(range(5000), syncs=[5000])).to(Picky(), on_error=DeadLetter())
+    builder.dead_letters.to(letters := ledger(kit))
+    run(builder)
+    assert len(letters.rows) == 5000
+
+
+def test_a_caller_that_has_read_all_holds_up_no_barrier():
+    builder, broker, release = PipelineBuilder(), Broker(range(3)), threading.Event()
+    source = builder.add_source(Consumer(broker, syncs=[3], idles=True))
+    source.for_each(lambda _: release.wait(DEADLINE))
+    with PipelineRunner().stream(builder.add_source([1])) as items:
+        assert list(items) == [1]
+        release.set()
+        wait_until(lambda: broker.acknowledged == 3)
 
 
 def test_a_commit_cannot_reject(run):
@@ -299,7 +369,7 @@ def test_what_cannot_take_a_barrier_is_refused_by_name(
 
 def flushed_whole():
     sink = Sink()
-    sink.stateless = True
+    sink.snapshot = lambda: None
     return sink
 
 

@@ -10,7 +10,9 @@ import pytest
 from npipeline import (
     CheckpointError,
     Checkpoints,
+    CompositeNode,
     Count,
+    DeadLetter,
     Fold,
     ListSink,
     Max,
@@ -21,6 +23,7 @@ from npipeline import (
     Sum,
     Tumbling,
 )
+from npipeline.connectors.csv import CsvSink
 from npipeline.runtime.barriers import format as checkpoint_format
 from recoverable import Broker, Consumer, Draining, Ledger, chain, contents
 from support import Boom, Each, Sink, fail_on, notes, unchanged, wait_until
@@ -224,7 +227,7 @@ def test_functions_stateless_steps_and_lateness_may_change(checkpoints):
 
     def after(outlet):
         watcher = Sink()
-        watcher.stateless = True
+        watcher.stateless, watcher.is_whole_output = True, False
         stateless = outlet.map(add_nothing, concurrency=2).via(Each(unchanged)).tap(watcher)
         totals = stateless.map_with_state(add, None).tap(tapped).buffer()
         totals.for_each(unchanged)
@@ -239,26 +242,97 @@ def test_functions_stateless_steps_and_lateness_may_change(checkpoints):
     assert tapped.items == [0, 1, 3, 6, 10, 15, 21, 28, 36]
 
 
-def test_named_nodes_may_change_places(checkpoints):
-    def job(names, source):
-        builder, sinks = PipelineBuilder(), {}
-        numbers = builder.add_source(source).map(lambda n: fail_on(source.bad)(n))
-        for name in names:
-            total = numbers.aggregate(Sum(lambda n, factor=int(name): n * factor), name=name)
-            total.to(sinks.setdefault(name, ListSink()), f"sink {name}")
-        PipelineRunner(checkpoints=checkpoints).run(builder)
-        return {name: sink.items[0].value for name, sink in sinks.items()}
+class Scaled(CompositeNode):
+    def __init__(self, factor):
+        self.factor = factor
 
-    first, second = Consumer(range(5), syncs=[3]), Consumer(range(5))
-    first.bad, second.bad = 4, None
+    def define(self, upstream):
+        return upstream.aggregate(Sum(lambda n: n * self.factor))
+
+
+def ones(number):
+    return number
+
+
+def tens(number):
+    return 10 * number
+
+
+def routed(numbers):
+    routes = numbers.flat_map(lambda n: [n, -10 * n]).route(ones=lambda n: n >= 0)
+    return {1: routes["ones"], 10: routes.otherwise.map(abs)}
+
+
+TWINS = {
+    "named": lambda o: lambda k: o.aggregate(Sum(lambda n: n * k), name=f"times {k}"),
+    "in named composites": lambda o: lambda k: o.via(Scaled(k), name=f"times {k}"),
+    "by their functions": lambda o: lambda k: o.aggregate(Sum(ones if k == 1 else tens)),
+    "by their routes": lambda o: lambda k, ways=routed(o): ways[k].aggregate(Sum(abs)),  # noqa: B008
+}
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_nodes_of_one_kind_and_their_files_may_change_places(name, checkpoints, tmp_path):
+    def job(factors, bad):
+        builder = PipelineBuilder()
+        total = TWINS[name](builder.add_source(Consumer(range(5), syncs=[3])).map(fail_on(bad)))
+        for factor in factors:
+            total(factor).to(CsvSink(tmp_path / f"{factor}.csv"))
+        PipelineRunner(checkpoints=checkpoints).run(builder)
+
     with pytest.raises(Boom):
-        job("12", first)
-    assert job("21", second) == {"1": 10, "2": 20}
+        job([1, 10], bad=4)
+    job([10, 1], bad=None)
+    totals = [(tmp_path / f"{factor}.csv").read_text().split()[1] for factor in (1, 10)]
+    assert totals == ["10", "100"]
+
+
+def test_reducers_that_change_places_are_refused(checkpoints):
+    interrupt(checkpoints, lambda o: o.aggregate({"a": Sum(ones), "b": Sum(tens)}))
+    swapped = lambda o: o.aggregate({"b": Sum(tens), "a": Sum(ones)})  # noqa: E731
+    assert_refused(checkpoints, "as a/b.*as b/a", swapped)
+
+
+def test_anything_may_change_while_no_checkpoint_holds_an_item(checkpoints):
+    with pytest.raises(KeyError):
+        resume(checkpoints, lambda o: o.aggregate(Count(), "idd"), [{"id": 1}])
+    fixed = resume(checkpoints, lambda o: o.distinct("id").aggregate(Count(), "id"), [{"id": 1}])
+    assert [(each.key, each.value) for each in fixed] == [(1, 1)]
+
+
+def test_a_sink_for_dead_letters_may_be_added_to_get_past_a_record(checkpoints, tmp_path):
+    def job(is_fixed, bad=None):
+        builder = PipelineBuilder()
+        if is_fixed:
+            rejects = builder.dead_letters.map(lambda failure: {"item": failure.item})
+            rejects.to(CsvSink(tmp_path / "rejects.csv", append=True))
+        checked = builder.add_source(Consumer(range(6), syncs=[2])).map(fail_on(bad))
+        rows = checked.map(fail_on(3), on_error=DeadLetter() if is_fixed else None)
+        rows.map(lambda n: {"n": n}).to(CsvSink(tmp_path / "out.csv"))
+        PipelineRunner(checkpoints=checkpoints).run(builder)
+
+    for is_fixed in (False, True):
+        with pytest.raises(Boom):
+            job(is_fixed, bad=5)
+    job(is_fixed=True)
+    assert (tmp_path / "rejects.csv").read_text() == "item\n3\n"
+    assert (tmp_path / "out.csv").read_text() == "n\n0\n1\n2\n4\n5\n"
+
+
+def test_records_are_known_as_they_were_before_a_step_changed_them(checkpoints):
+    def job(numbers, *stops):
+        step = lambda o: o.map(lambda row: row.pop("n")).via(Draining(*stops))  # noqa: E731
+        return resume(checkpoints, step, [{"n": number} for number in numbers])
+
+    job([1, 2, 3, 4], 2)
+    with pytest.raises(CheckpointError, match="its item 1 is another"):
+        job([4, 3, 2, 1])
+    assert job([1, 2, 30, 40]) == [1, 2, 30, 40]
 
 
 @pytest.mark.parametrize(
     ("changed", "message"),
-    [(list("abcde"), "4 in all"), (list("xyzd"), "'b' at 2"), (range(4), "range")],
+    [(list("abcde"), "was 4 items"), (list("xyzd"), "item 1 is another"), (range(4), "range")],
 )
 def test_a_changed_sequence_is_refused(changed, message, checkpoints):
     job = chain(list("abcd"), lambda o: o.via(Draining("b")), ListSink())

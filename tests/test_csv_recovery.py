@@ -11,8 +11,10 @@ import pytest
 from npipeline import (
     CheckpointError,
     Checkpoints,
+    Count,
     DeadLetter,
     ListSink,
+    PipelineBuilder,
     PipelineContext,
     PipelineRunner,
     RecordError,
@@ -20,7 +22,7 @@ from npipeline import (
 from npipeline.connectors import file_source
 from npipeline.connectors.csv import CsvSink, CsvSource
 from recoverable import Broker, Consumer, Draining, Fuse, chain, contents
-from support import Boom, unchanged
+from support import Boom, unchanged, wait_until
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,35 @@ def test_a_changed_source_file_is_refused(change, message, checkpoints):
     assert contents(".") == before
 
 
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("new.csv", "partition 1 was 'a.csv'"), ("*.csv", "it had ended, so 'new.csv' would not be")],
+)
+def test_a_source_that_had_ended_must_not_change_either(path, message, checkpoints):
+    def job(path):
+        builder, short = PipelineBuilder(), ListSink()
+        builder.add_source(CsvSource(path)).aggregate(Count()).to(short)
+        waiting = builder.add_source([1, 2]).map(lambda n: wait_until(lambda: short.items) or n)
+        waiting.via(Draining(1)).discard()
+        return PipelineRunner(checkpoints=checkpoints).run(builder)
+
+    for name in ("a.csv", "new.csv"):
+        Path(name).write_text(numbers(1))
+    assert job("a.csv").drained
+    with pytest.raises(CheckpointError, match=message):
+        job(path)
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("cp1252", "utf-8"), ("utf-8-sig", "latin-1")])
+def test_the_encoding_may_be_corrected(wrong, right, checkpoints):
+    Path("in.csv").write_text(numbers(300).replace(",x", ",éé"), "utf-8")
+    first = Note(100, "éé".encode().decode(wrong))
+    drain_after(first, CsvSource("in.csv", Note, encoding=wrong), checkpoints)
+    notes = finish(CsvSource("in.csv", Note, encoding=right), checkpoints).items
+    assert [each.number for each in notes] == list(range(300))
+    assert notes[101].text == "éé".encode().decode(right)
+
+
 def test_a_huge_file_is_known_by_its_time(checkpoints, monkeypatch):
     monkeypatch.setattr(file_source, "_LARGEST_SUMMED", 10)
     source = three_files(checkpoints)
@@ -233,6 +264,38 @@ def test_an_appended_file_is_cut_back_to_the_checkpoint(existing, first_failure,
     assert Path("out.csv").read_text() == (numbers(10, -1) if existing else numbers(9))
 
 
+@pytest.mark.parametrize("append", [False, True])
+def test_a_subclass_with_a_setup_of_its_own_is_exactly_once_too(append, checkpoints):
+    class Mine(CsvSink):
+        def setup(self, context):
+            pass
+
+    fail_at(6, Mine("out.csv", append=append), checkpoints)
+    finish(Consumer(ROWS), checkpoints, Mine("out.csv", append=append))
+    assert Path("out.csv").read_text() == numbers(9)
+
+
+def test_the_staged_file_of_a_read_only_target_can_be_written_again(checkpoints):
+    Path("out.csv").touch(0o444)
+    fail_at(6, CsvSink("out.csv"), checkpoints)
+    assert staged().stat().st_mode & 0o777 == 0o600
+    finish(Consumer(ROWS), checkpoints, CsvSink("out.csv"))
+    assert os.stat("out.csv").st_mode & 0o777 == 0o444
+
+
+def test_an_old_file_is_not_taken_for_the_published_one(checkpoints):
+    class Unpublishable(CsvSink):
+        def publish(self):
+            raise Boom
+
+    Path("out.csv").write_text(numbers(20))
+    with pytest.raises(Boom):
+        finish(ROWS, checkpoints, Unpublishable("out.csv"))
+    staged().unlink()
+    with pytest.raises(CheckpointError, match="does not hold"):
+        finish(ROWS, checkpoints, Unpublishable("out.csv"))
+
+
 def staged():
     (path,) = Path().glob(".out.csv.*")
     return path
@@ -241,18 +304,19 @@ def staged():
 @pytest.mark.parametrize(
     ("append", "change", "options", "message"),
     [
-        (False, lambda: staged().unlink(), {}, "no longer holds the 24 bytes"),
-        (False, lambda: staged().write_text("number"), {}, "no longer holds"),
-        (True, lambda: Path("out.csv").write_text(numbers(50, 1)), {}, "no longer holds"),
-        (True, lambda: os.remove("out.csv"), {}, "no longer holds"),
-        (False, lambda: None, {"delimiter": ";"}, "its file and options were"),
-        (False, lambda: None, {"append": True}, "its file and options were"),
-        (True, lambda: None, {"path": "other.csv"}, "its file and options were"),
+        (False, lambda: staged().unlink(), {}, "does not hold the 24 bytes"),
+        (False, lambda: staged().write_text("number"), {}, "does not hold"),
+        (True, lambda: Path("out.csv").write_text(numbers(50, 1)), {}, "does not hold"),
+        (True, lambda: os.remove("out.csv"), {}, "does not hold"),
+        (False, lambda: None, {"delimiter": ";"}, "delimiter was ',', and is now ';'"),
+        (False, lambda: None, {"record": Note}, "record was None"),
+        (False, lambda: None, {"append": True}, "append was False"),
+        (True, lambda: None, {"path": "other.csv"}, "file was 'out.csv'"),
         (
             True,
             lambda: os.mkdir("b") or shutil.copy("out.csv", "b"),
             {"path": "b/out.csv"},
-            "it was appending to",
+            "was appending to",
         ),
     ],
 )

@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import threading
+import time
 from collections import Counter
+from contextlib import nullcontext, suppress
 
 import anyio
 import pytest
@@ -22,6 +24,7 @@ from npipeline import (
     PipelineCancelled,
     PipelineContext,
     PipelineRunner,
+    PipelineValidationError,
     SinkNode,
     Skip,
     SourceNode,
@@ -228,8 +231,8 @@ def test_an_input_that_waits_at_a_barrier_is_not_idle(checkpoints):
             assert release.wait(DEADLINE)
             yield 50
 
-    builder, sink, held = PipelineBuilder(), ListSink(), Held([])
-    both = builder.add_source(held, "held").merge(builder.add_source(Busy([])))
+    builder, sink, held = PipelineBuilder(), ListSink(), Held([], bounded=True)
+    both = builder.add_source(held, "held").merge(builder.add_source(Busy([], bounded=True)))
     both.aggregate(Count(), window=Tumbling(10), time=unchanged, idle=5, name="count").to(sink)
     with PipelineRunner(checkpoints=checkpoints, clock=clock).start(builder) as run:
         wait_until(lambda: run.nodes["count"].items_in == 2 and not clock.alarms)
@@ -342,7 +345,7 @@ def test_a_branch_that_stopped_early_stays_stopped(kit, run, checkpoints):
         source = builder.add_source(consumer(kit, broker, syncs=[10]))
         source.map_with_state(lambda n, item: (1, item), None).take(3).to(ledger(kit, taken))
         firsts.append(first := kit.sink(limit=2))
-        first.stateless = True
+        first.stateless, first.is_whole_output = True, False
         source.to(first)
         source.map(fuse).to(ledger(kit, rows))
         return builder
@@ -359,7 +362,7 @@ def test_a_failed_tap_stays_failed_and_one_that_commits_fails_the_run(kit, run, 
 
     def job():
         taps.append(tap := kit.sink(on_item=fail_on(1)))
-        tap.stateless = True
+        tap.stateless, tap.is_whole_output = True, False
         source = consumer(kit, broker, syncs=[4])
         return chain(source, lambda o: o.tap(tap).map(fuse), ListSink())
 
@@ -529,7 +532,7 @@ def test_batches_never_span_a_barrier(run, tmp_path):
     counts, source = [], Consumer(range(50_000))
     job = chain(source, unchanged, Batched())
     run(job, checkpoints=Checkpoints(tmp_path / "state", every=0.001))
-    assert counts[1:] == source.commits
+    assert counts == source.commits
 
 
 @pytest.mark.anyio
@@ -602,6 +605,46 @@ def test_state_that_cannot_be_pickled_names_its_node(run, checkpoints):
         run(job, checkpoints=checkpoints)
 
 
+class Totalling(SinkNode):
+    def consume(self, stream, context):
+        self.total = sum(stream)
+
+    def publish(self):
+        pass
+
+
+def test_a_sink_that_would_forget_its_total_is_refused(run, checkpoints):
+    sink = Totalling()
+    sink.stateless = True
+    with pytest.raises(PipelineValidationError, match="would publish only what came after"):
+        run(chain([1], unchanged, sink), checkpoints=checkpoints)
+    sink.snapshot = lambda: 0
+    with pytest.raises(CheckpointError, match="no restore"):
+        run(chain([1], unchanged, sink), checkpoints=checkpoints)
+
+
+def test_where_an_endless_source_chose_to_start_is_kept(kit, run, checkpoints):
+    broker, sink, fuse = Broker(range(9)), ListSink(), Fuse(4)
+    for newest in (3, 9):
+        broker.acknowledged = newest
+        with suppress(Boom):
+            run(chain(consumer(kit, broker), lambda o: o.map(fuse), sink), checkpoints=checkpoints)
+    assert sink.items == list(range(3, 9))
+
+
+def test_a_snapshot_may_need_what_only_opening_sets(run, checkpoints):
+    class Lazy(Consumer):
+        def open_stream(self, context):
+            self.cursor = 0
+            yield 1
+
+        def snapshot(self):
+            return self.cursor
+
+    run(chain(Lazy([]), unchanged, sink := ListSink()), checkpoints=checkpoints)
+    assert sink.items == [1]
+
+
 def test_a_source_that_could_not_resume_is_an_error(run, checkpoints):
     class Forgetful(SourceNode):
         def open_stream(self, context):
@@ -644,3 +687,56 @@ async def test_an_async_caller_is_a_sink_too(checkpoints):
                 seen.append(item)
                 token.drain()
     assert seen == list(range(5))
+
+
+def test_a_tap_sees_no_end_when_the_caller_leaves(checkpoints):
+    outlet = PipelineBuilder().add_source(Consumer(range(3), idles=True)).tap(tap := Ledger())
+    with PipelineRunner(checkpoints=checkpoints).stream(outlet) as items:
+        assert next(iter(items)) == 0
+    assert tap.ends == 0
+
+
+@pytest.mark.anyio
+async def test_an_async_caller_can_be_cancelled_while_a_barrier_is_stuck(checkpoints):
+    class Stuck(Ledger):
+        async def setup(self, context):
+            await anyio.sleep_forever()
+
+    source = PipelineBuilder().add_source([1])
+    source.to(Stuck())
+    with anyio.move_on_after(0.1) as scope:
+        async with PipelineRunner(checkpoints=checkpoints).stream(source) as items:
+            await anext(aiter(items))
+    assert scope.cancelled_caught
+
+
+def test_a_step_that_is_stopped_just_after_it_passed_a_barrier_on_resumes(tmp_path):
+    async def on_a_busy_loop(item):
+        await anyio.sleep(0.01 if is_first else 0)
+        asyncio.get_running_loop().call_soon(time.sleep, 0.05 if is_first else 0)
+        return item
+
+    class Quitter(ListSink):
+        snapshots, has_quit = 0, False
+
+        def consume(self, stream, context):
+            for item in stream:
+                self.items.append(item)
+                if is_first and self.snapshots >= 2:
+                    self.has_quit = True
+                    return
+
+        def snapshot(self):
+            if self.has_quit:
+                time.sleep(0.3)
+                raise Boom
+            self.snapshots += 1
+            return super().snapshot()
+
+    for is_first in (True, False):
+        builder, sink = PipelineBuilder(), Quitter()
+        slow = builder.add_source(range(100)).map(on_a_busy_loop, concurrency=2)
+        slow.merge(builder.add_source(Consumer([None] * 10**5, idles=is_first))).to(sink)
+        with pytest.raises(Boom) if is_first else nullcontext():
+            PipelineRunner(checkpoints=Checkpoints(tmp_path / "state", every=0.02)).run(builder)
+    assert [item for item in sink.items if item is not None] == list(range(100))

@@ -99,7 +99,7 @@ def output_of(name, restart_after):
         rig.run()
         if number in restart_after:
             for edge in rig.edges:
-                edge.send_barrier("save")
+                edge.send_barrier(saves=True)
             rig.run()
             output += rig.output
             if rig.driver.ended:

@@ -139,10 +139,12 @@ class CsvSink(FileSink[Any]):
     ) -> None:
         super().__init__(path, append)
         _check_delimiter("CsvSink", delimiter)
-        self.options = delimiter, for_spreadsheet
         self._delimiter = delimiter
         self._for_spreadsheet = for_spreadsheet
         self._columns = None if record is None else column_names(RecordType(record).cls)
+        self.options.update(
+            delimiter=delimiter, for_spreadsheet=for_spreadsheet, record=self._columns
+        )
         self._writer: DelimitedWriter | None = None
         # With a queue before it, one write covers all the records that are ready.
         self.own_stage = append
@@ -150,7 +152,7 @@ class CsvSink(FileSink[Any]):
     def consume(self, stream: DataStream[Any], context: PipelineContext, /) -> None:
         """Write the records."""
         batches: Iterable[Iterable[Any]] = stream.batches() if self.append else [stream]
-        with self.open() as file:
+        with self.open(context) as file:
             self._writer = None
             if columns := self.resumed_format or self._existing_columns(file):
                 self._use(columns)

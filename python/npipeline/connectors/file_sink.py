@@ -32,36 +32,40 @@ class FileSink(SinkNode[T]):
     cuts it back to that.
 
     Attributes:
-        options: The subclass's own, which must not change while a run is unfinished.
+        options: The subclass's own, by name, which must not change while a run is unfinished.
         resumed_format: What `flush` gave for the checkpoint that this run resumes from.
     """
 
-    options: tuple[object, ...] = ()
     resumed_format: Any = None
 
     def __init__(self, path: StrPath, append: bool) -> None:
         owner = type(self).__name__
         self.path = check_path(owner, path)
         self.append = append
+        self.options: dict[str, object] = {}
+        self.is_whole_output = not append
+        self.checkpoint_hint = os.path.basename(self.path)
         if append and is_zip(self.path):
             raise ValueError(f"{owner}(): a .zip cannot be appended to")
         self._checkpoints: Checkpoints | None = None
+        self._is_resumable = False
         self._restored: dict[str, Any] | None = None
         self._target: Path | None = None
         self._staged: Path | None = None
         self._file: IO[bytes] | None = None
 
-    @property
-    def is_whole_output(self) -> bool:
-        """Unless it appends."""
-        return not self.append
-
     def flush(self, file: IO[bytes]) -> Any:
         """Write all that is held back. Give what a resume needs to write on in the same format."""
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, context: PipelineContext) -> Iterator[IO[bytes]]:
         """Give the file to write. Leaving without an error syncs it to disk."""
+        self._checkpoints = context.checkpoints
+        # One instance may serve several runs.
+        if not context.restored:
+            self._restored = self._staged = None
+        self.resumed_format = self._restored and self._restored["format"]
+        self._is_resumable = self._checkpoints is not None
         with ExitStack() as stack:
             if os.path.exists(self.path) and not os.path.isfile(self.path):
                 if self._checkpoints and not os.path.isdir(self.path):
@@ -75,19 +79,6 @@ class FileSink(SinkNode[T]):
             self._file = file
             stack.callback(setattr, self, "_file", None)
             yield file
-
-    def setup(self, context: PipelineContext, /) -> None:
-        """Take up the output of the run that this one resumes, if it does."""
-        self._checkpoints = context.checkpoints
-        saved = self._restored = self._restored if context.restored else None
-        self.resumed_format = saved and saved["format"]
-        if saved is None:
-            return
-        target = Path(self.path).resolve()
-        if self.append and not set(self._places(target)) & set(saved["places"]):
-            raise _refusal(f"it was appending to {saved['places'][0]}, not to {target}")
-        self._claim()
-        self._staged = saved["staged"] and target.with_name(saved["staged"])
 
     def snapshot(self) -> dict[str, Any] | None:
         """Make what was written durable, and give its extent."""
@@ -118,29 +109,38 @@ class FileSink(SinkNode[T]):
         self._restored = state
         if state is None:
             return
-        if state["settings"] != self._settings():
-            raise _refusal(f"its file and options were {state['settings']}")
+        for name, now in self._settings().items():
+            if (was := state["settings"].get(name, now)) != now:
+                raise CheckpointError.refusal(f"this sink's {name} was {was!r}, and is now {now!r}")
         target = Path(self.path).resolve()
         written = target.with_name(state["staged"] or target.name)
-        if state["is_complete"] and not written.exists() and _holds(self.path, state):
+        if state["is_complete"] and not written.exists() and _holds(self.path, state, True):
             state["staged"] = None  # It was published just before the crash.
         elif not _holds(str(written), state):
-            raise _refusal(f"{written} no longer holds the {state['size']} bytes that it did")
+            raise CheckpointError.refusal(
+                f"{written} does not hold the {state['size']} bytes that this sink had written to "
+                f"it, for {state['places'][0]}"
+            )
+        # A sink that had ended is published without being opened again.
+        self._is_resumable, self._staged = True, written if state["staged"] else None
 
     def publish(self) -> None:
         """Replace the file with what was written."""
-        staged, target = self._staged, self._target
-        if staged is None or target is None:
+        staged, target = self._staged, self._target or Path(self.path).resolve()
+        if staged is None:
             return
-        if is_zip(self.path) and self._checkpoints:
+        if is_zip(self.path) and self._is_resumable:
             archive = staged.with_suffix(".zip.part")
-            with open(staged, "rb") as rows, self._synced(self._create(archive), True) as member:
+            with (
+                open(staged, "rb") as rows,
+                self._synced(self._create(archive, target), True) as member,
+            ):
                 shutil.copyfileobj(rows, member)
-            os.replace(archive, target)
+            _replace(archive, target)
             sync_folder(target.parent)
             staged.unlink()
         else:
-            os.replace(staged, target)
+            _replace(staged, target)
         self._staged = None
         self._release()
         sync_folder(target.parent)
@@ -149,8 +149,8 @@ class FileSink(SinkNode[T]):
         """Remove what was staged and not published, unless a run may resume it."""
         self._release()
 
-    def _settings(self) -> tuple[object, ...]:
-        return (Path(self.path).name, "append" if self.append else "replace", *self.options)
+    def _settings(self) -> dict[str, object]:
+        return {"file": Path(self.path).name, "append": self.append, **self.options}
 
     def _places(self, target: Path) -> list[str]:
         """Give its path, also from the checkpoints, along with which it may have been moved."""
@@ -162,43 +162,37 @@ class FileSink(SinkNode[T]):
 
     def _open_output(self) -> IO[bytes]:
         file: IO[bytes]
-        if self._restored is None:
-            self._claim()
-        assert self._target is not None
-        if self._restored is not None:
-            file = open(self._staged or self._target, "ab")  # noqa: SIM115
-            file.truncate(self._restored["size"])
+        target, saved = self._claim(), self._restored
+        if saved:
+            if self.append and set(self._places(target)).isdisjoint(saved["places"]):
+                raise CheckpointError.refusal(f"this sink was appending to {saved['places'][0]}")
+            file = open(self._staged or target, "ab")  # noqa: SIM115
+            file.truncate(saved["size"])
         elif self.append:
             file = open(self.path, "ab")  # noqa: SIM115
         else:
-            staged = self._target.with_name(f".{self._target.name[:50]}.{self._suffix()}.part")
-            file, self._staged = self._create(staged), staged
+            staged = target.with_name(f".{target.name[:50]}.{self._suffix(target)}.part")
+            file, self._staged = self._create(staged, target), staged
         if self.append or self._checkpoints:
-            sync_folder(self._target.parent)
+            sync_folder(target.parent)
         return file
 
-    def _suffix(self) -> str:
+    def _suffix(self, target: Path) -> str:
         """With checkpoints it is always the same, so that starting afresh leaves nothing behind."""
         if self._checkpoints is None:
             return secrets.token_hex(4)
-        job = os.fsencode(self._checkpoints.folder + Path(self.path).name)
+        job = os.fsencode(self._places(target)[-1] + os.path.basename(self._checkpoints.folder))
         return f"{zlib.crc32(job):08x}"
 
-    def _create(self, staged: Path) -> IO[bytes]:
-        assert self._target is not None
-        replaces = self._target.exists()
-        # Private from the start, in case the file that it replaces is.
-        mode = 0o600 if replaces else 0o666
+    def _create(self, staged: Path, target: Path) -> IO[bytes]:
+        # Private until it is published, in case the file that it replaces is.
+        mode = 0o600 if target.exists() else 0o666
         try:
-            if self._checkpoints:
+            if self._is_resumable:
                 staged.unlink(missing_ok=True)
-            file = open(staged, "xb", opener=lambda path, flags: os.open(path, flags, mode))  # noqa: SIM115
+            return open(staged, "xb", opener=lambda path, flags: os.open(path, flags, mode))
         except OSError as error:
             raise OSError(error.errno, error.strerror, self.path) from None
-        if replaces:
-            with suppress(OSError):  # Some file systems have no permissions.
-                shutil.copymode(self._target, staged)
-        return file
 
     @contextmanager
     def _synced(self, file: IO[bytes], is_zipped: bool) -> Iterator[IO[bytes]]:
@@ -214,20 +208,28 @@ class FileSink(SinkNode[T]):
             file.flush()
             os.fsync(file.fileno())
 
-    def _claim(self) -> None:
+    def _claim(self) -> Path:
         target = Path(self.path).resolve()
         with _claims_lock:
             if target in _claimed:
                 raise OSError(errno.EBUSY, "Another sink is already writing", self.path)
             _claimed.add(target)
         self._target = target
+        return target
 
     def _release(self) -> None:
         staged, target, self._staged, self._target = self._staged, self._target, None, None
         if target is not None:
             _claimed.discard(target)
-        if staged is not None and self._checkpoints is None:
+        if staged is not None and not self._is_resumable:
             staged.unlink(missing_ok=True)
+
+
+def _replace(staged: Path, target: Path) -> None:
+    # There may be no target, and some file systems have no permissions.
+    with suppress(OSError):
+        shutil.copymode(target, staged)
+    os.replace(staged, target)
 
 
 def _checksum_before(file: IO[bytes], end: int) -> int:
@@ -235,17 +237,11 @@ def _checksum_before(file: IO[bytes], end: int) -> int:
     return zlib.crc32(file.read(min(end, _TAIL)))
 
 
-def _holds(path: str, state: dict[str, Any]) -> bool:
-    """Say whether a file has all that was written, as far as its end shows."""
+def _holds(path: str, state: dict[str, Any], and_no_more: bool = False) -> bool:
+    """Say whether a file has all that was written, as far as its end shows, and perhaps no more."""
     try:
         with open_for_reading(path) as file:
-            return bool(_checksum_before(file, state["size"]) == state["tail"])
+            has_all: bool = _checksum_before(file, state["size"]) == state["tail"]
+            return has_all and not (and_no_more and file.read(1))
     except (FileNotFoundError, zipfile.BadZipFile):
         return bool(state["size"] == 0 and not state["is_complete"])
-
-
-def _refusal(reason: str) -> CheckpointError:
-    return CheckpointError(
-        f"this sink cannot resume: {reason}. Undo that, or delete the folder of checkpoints to "
-        "start afresh"
-    )

@@ -52,6 +52,7 @@ class FileSource(SourceNode[T]):
         self._paths = [check_path(owner, each) for each in paths]
         if not self._paths:
             raise ValueError(f"{owner}(): the list of paths is empty")
+        self.checkpoint_hint = ", ".join(map(os.path.basename, self._paths))
         self._restored = self._progress = _Progress()
 
     @abstractmethod
@@ -94,10 +95,7 @@ class FileSource(SourceNode[T]):
         self._restored = _Progress(**state or {})
         for path, fingerprint in self._restored.files.items():
             if change := _change(path, *fingerprint):
-                raise CheckpointError(
-                    f"{path} has changed since the checkpoint: {change}. Put it back to resume, or "
-                    "delete the folder of checkpoints to start afresh"
-                )
+                raise CheckpointError.refusal(f"{path} has changed since the checkpoint: {change}")
 
     def _progress_in(self, context: PipelineContext) -> _Progress:
         """One instance may serve several runs, of which each gives it a token of its own."""

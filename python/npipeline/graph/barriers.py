@@ -9,6 +9,7 @@ from npipeline.graph.operations.sources import Source
 from npipeline.graph.topology import Graph, Vertex
 from npipeline.model.errors import PipelineValidationError
 from npipeline.model.kinds import NodeKind
+from npipeline.nodes.sink import SinkNode
 
 
 def has_barriers(graph: Graph, has_checkpoints: bool) -> bool:
@@ -21,7 +22,7 @@ def prepare_for_barriers(graph: Graph, has_checkpoints: bool) -> None:
     obstacles = [
         f"{vertex.name!r} {obstacle}"
         for vertex in graph.vertices
-        if (obstacle := _obstacle(vertex.operation))
+        if (obstacle := _obstacle(vertex.operation, has_checkpoints))
     ]
     obstacles += _shared_state(graph)
     cause = "a run with checkpoints" if has_checkpoints else "a source that acknowledges"
@@ -41,7 +42,7 @@ def _acknowledges_as_it_goes(vertex: Vertex) -> bool:
     return isinstance(operation, Source) and operation.defines("commit") and not operation.bounded
 
 
-def _obstacle(operation: Operation) -> str | None:
+def _obstacle(operation: Operation, has_checkpoints: bool) -> str | None:
     has_snapshot = operation.defines("snapshot")
     if operation.separates_inputs:
         return "reads its inputs in an order of its own, so none could pass it. Use merge()"
@@ -49,6 +50,11 @@ def _obstacle(operation: Operation) -> str | None:
         return (
             "cannot say how far it has read. Use a list, a tuple, a range, or a SourceNode that "
             "defines snapshot()"
+        )
+    if has_checkpoints and not has_snapshot and _is_whole_output(operation):
+        return (
+            "would publish only what came after a resume. Define snapshot() and restore(), or set "
+            "stateless = True and is_whole_output = False if it holds nothing back"
         )
     if operation.reader and not (has_snapshot or operation.node.stateless):
         return (
@@ -88,8 +94,12 @@ def _acknowledged_too_soon(graph: Graph) -> Iterator[str]:
 def _what_it_holds(operation: Operation) -> str | None:
     if operation.keeps_by_key:
         return "keeps state by key"
-    if not operation.reader:
-        return None
-    if operation.kind is NodeKind.SINK:
-        return "keeps its output back until the end" if operation.node.is_whole_output else None
-    return None if operation.node.stateless else "is not stateless, and may keep items"
+    if _is_whole_output(operation):
+        return "keeps its output back until the end"
+    if operation.reader and operation.kind is not NodeKind.SINK and not operation.node.stateless:
+        return "is not stateless, and may keep items"
+    return None
+
+
+def _is_whole_output(operation: Operation) -> bool:
+    return isinstance(operation.node, SinkNode) and operation.node.is_whole_output

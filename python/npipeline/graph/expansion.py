@@ -37,32 +37,40 @@ class Expansion:
         self.graph = Graph(graph.copy)
         self._define = define
         self._factory = factory
-        self._inline(graph, "", {})
+        self._inline(graph, "", (), {})
         connect_dead_letters(self.graph)
 
     def _inline(
-        self, graph: Graph, prefix: str, ends: dict[Vertex, tuple[Vertex, Vertex]]
+        self,
+        graph: Graph,
+        prefix: str,
+        given: tuple[str, ...],
+        ends: dict[Vertex, tuple[Vertex, Vertex]],
     ) -> dict[Vertex, tuple[Vertex, Vertex]]:
         """Add a graph. `ends` gives the first and last new vertex for each old one."""
         vertices = [vertex for vertex in graph.vertices if vertex not in ends]
         for vertex, name in zip(vertices, _names(vertices), strict=True):
-            ends[vertex] = self._add(vertex, prefix + name)
+            ends[vertex] = self._add(
+                vertex, prefix + name, (*given, name) if vertex.name else given
+            )
         for each in graph.connections:
             source, target = ends[each.source][1], ends[each.target][0]
             self.graph.connect(replace(each, source=source, target=target))
         return ends
 
-    def _add(self, vertex: Vertex, name: str) -> tuple[Vertex, Vertex]:
+    def _add(self, vertex: Vertex, name: str, given: tuple[str, ...]) -> tuple[Vertex, Vertex]:
         operation = vertex.operation
         if isinstance(operation, Composite):
-            return self._add_composite(operation.instantiate(self._factory), name)
+            return self._add_composite(operation.instantiate(self._factory), name, given)
         if isinstance(operation, DeadLetters):
             # A composite's are the whole pipeline's.
             letters = find_dead_letters(self.graph) or self.graph.add(
                 Vertex(operation, "dead_letters")
             )
             return letters, letters
-        added = self.graph.add(Vertex(operation, name, is_named=bool(vertex.name)))
+        added = self.graph.add(
+            Vertex(operation, name, is_named=bool(vertex.name), given_names=given)
+        )
         if isinstance(operation, Tap):
             added.operation = operation.instantiate(self._factory)
             self._add_sinks(added)
@@ -73,16 +81,20 @@ class Expansion:
         sinks = [Vertex(choose("tap", sink, Sink).configure("tap", {})) for sink in node.sinks]
         for sink, name in zip(sinks, _names(sinks), strict=True):
             sink.name, sink.may_fail = f"{tap.name}/{name}", not node.critical
-            sink.is_named = tap.is_named
+            sink.given_names = tap.given_names
             self.graph.add(sink)
             self.graph.connect(
                 Connection(tap, SIDE_PORT, sink, node.capacity, node.overflow, is_side=True)
             )
 
-    def _add_composite(self, composite: Composite, name: str) -> tuple[Vertex, Vertex]:
+    def _add_composite(
+        self, composite: Composite, name: str, given: tuple[str, ...]
+    ) -> tuple[Vertex, Vertex]:
         inner, upstream, (last, port) = self._define(composite)
-        entry = self.graph.add(Vertex(composite, f"{name}/(input)", composite=name))
-        ends = self._inline(inner, f"{name}/", {upstream: (entry, entry)})
+        entry = self.graph.add(
+            Vertex(composite, f"{name}/(input)", composite=name, given_names=given)
+        )
+        ends = self._inline(inner, f"{name}/", given, {upstream: (entry, entry)})
         output = _CompositeOutput(composite.declared_output_type())
         leave = self.graph.add(Vertex(output, f"{name}/(output)", composite=name))
         self.graph.connect(Connection(ends[last][1], port, leave))

@@ -26,6 +26,7 @@ class Vertex:
     Attributes:
         name: Empty until `build()` chooses one, if the user gave none.
         is_named: The user gave its name.
+        given_names: Those that the user gave to what it is inside, and to it.
         composite: The name of the composite that it is an end of.
         may_fail: It is the sink of a tap that is not critical.
     """
@@ -35,6 +36,7 @@ class Vertex:
     composite: str = ""
     may_fail: bool = False
     is_named: bool = False
+    given_names: tuple[str, ...] = ()
 
 
 @dataclass(eq=False, frozen=True)

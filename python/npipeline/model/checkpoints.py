@@ -7,7 +7,9 @@ from typing import Any
 from npipeline.model.options import Duration, check_duration
 
 
-class _Mark(Enum):
+class SafePoint(Enum):
+    """A source yields it where its `snapshot()` covers all that it has yielded."""
+
     SAFE_POINT = "SAFE_POINT"
 
     def __repr__(self) -> str:
@@ -15,8 +17,7 @@ class _Mark(Enum):
 
 
 # `Any`, so that a source of any type may yield it.
-SAFE_POINT: Any = _Mark.SAFE_POINT
-_Mark.__doc__ = "A source yields it where its `snapshot()` covers all that it has yielded."
+SAFE_POINT: Any = SafePoint.SAFE_POINT
 
 
 class Checkpoints:

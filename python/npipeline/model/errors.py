@@ -30,6 +30,14 @@ class PipelineCancelled(PipelineError):
 class CheckpointError(PipelineError):
     """A run cannot save its state, or refuses to resume. A refusal changes nothing."""
 
+    @classmethod
+    def refusal(cls, reason: str) -> "CheckpointError":
+        """Give the error for something that has changed since the checkpoint."""
+        return cls(
+            f"{reason}. Undo that to resume. To start afresh, delete the folder of checkpoints, "
+            "and any rows that the run has appended"
+        )
+
 
 class DeadlockError(PipelineError):
     """Some stages can be woken only by each other, and their queues can grow no more."""

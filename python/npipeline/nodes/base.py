@@ -20,11 +20,14 @@ class Node(ABC):
             neighbours work meanwhile.
         stateless: Set it on a sink or a stream transform that has finished with each item when it
             takes the next. In a run with barriers it then needs no `snapshot`.
+        checkpoint_hint: What tells it from other nodes of its class that have no name, such as
+            its file's. They may then change places between a checkpoint and a resume.
     """
 
     kind: ClassVar[NodeKind]
     own_stage: bool = False
     stateless: bool = False
+    checkpoint_hint: str = ""
 
     def setup(self, context: PipelineContext, /) -> Awaitable[None] | None:
         """Open what the node needs, before its first item. It may be `async def`."""

@@ -18,7 +18,7 @@ class SinkNode(Node, Generic[In_contra]):
 
     kind = NodeKind.SINK
 
-    @property
+    @cached_property
     def is_whole_output(self) -> bool:
         """Whether its output is lost unless it is published. By default, if it has `publish`."""
         return overrides(self, "publish", SinkNode)

@@ -7,8 +7,8 @@ from typing import IO
 
 from npipeline.model.errors import RecordError
 
-# The byte at which a block begins, the decoder's state there, and how much of its text to skip.
-Place = tuple[int, tuple[bytes, int], int]
+# The byte at which a block begins, its encoding, the decoder's state there, and the text to skip.
+Place = tuple[int, str, tuple[bytes, int], int]
 
 _BYTE_ORDER_MARK = "\ufeff"
 
@@ -49,18 +49,22 @@ class TextReader:
         """Give what `seek` takes. No earlier offset may be asked for after this."""
         del self._blocks[: bisect_right(self._blocks, offset, key=itemgetter(0)) - 1]
         start, byte, state = self._blocks[0]
-        return byte, state, offset - start
+        return byte, self._encoding, state, offset - start
 
     def seek(self, place: Place) -> None:
-        """Go to a place, and count offsets from there."""
-        self._bytes_read, state, skipped = place
-        self._file.seek(self._bytes_read)
-        self._decoder.setstate(state)
-        self._blocks = [(-skipped, self._bytes_read, state)]
-        data = bytearray()
-        while len(data) < skipped and (text := self._decode(skipped - len(data))):
-            data += text.encode()
-        self._unread = data[skipped:].decode()
+        """Go to a place, and count offsets from there. It may be of another encoding."""
+        byte, encoding, state, to_skip = place
+        decoder = codecs.getincrementaldecoder(encoding)()
+        decoder.setstate(state)
+        self._file.seek(byte)
+        # No byte gives more than four of UTF-8, so this stops just where the text does.
+        while to_skip > 0 and (data := self._file.read(max(to_skip // 8, 1))):
+            to_skip -= len(decoder.decode(data).encode())
+        if encoding == self._encoding:
+            self._decoder = decoder
+        else:
+            self._decoder.setstate((b"", self._decoder.getstate()[1]))
+        self._bytes_read, self._unread, self._blocks = self._file.tell(), "", []
 
     def _decode(self, size: int) -> str:
         while True:

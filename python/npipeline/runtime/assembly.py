@@ -76,13 +76,15 @@ class StageAssembly:
         self._drive(self.chain)
 
     async def _lower(self) -> None:
-        keeper = self._member.keeper
-        if keeper and keeper.is_over and keeper.is_source:
+        keeper, operation = self._member.keeper, self._member.operation
+        if keeper and keeper.is_over and isinstance(operation, Source):
+            # Only to find out whether it has changed.
+            keeper.resume_source(await SourceOpener.of(self._stage, operation))
             self.chain = Chain.from_edges([])
         elif keeper and keeper.is_over:
             self.chain.take(self.state, 0)
         else:
-            await self._member.operation.lower(self)
+            await operation.lower(self)
             if keeper:
                 keeper.resume_operator(self.chain)
 
@@ -140,6 +142,10 @@ class StageAssembly:
     def consume(self, consumer: Callable[[], object] | None) -> None:
         """End the stage in a user's hook, or in the run's caller."""
         self.consumer, self._is_consumed = consumer, True
+        stage = self._stage
+        if stage.participant and stage.is_caller and stage.source is None:
+            # Barriers must not wait for it to leave its block.
+            self._readers[0].report_end()
 
     def stream_for_caller(self) -> DataStream[Any]:
         """Give the stream that the stage ends in."""

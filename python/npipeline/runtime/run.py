@@ -185,12 +185,14 @@ class Run:
             stage.state.halt()
         self.decided.set()
         if self.barriers:
-            self.barriers.failed.set()
+            self.barriers.notify()
         for stage in self.planned:
             if stage.is_spared:
                 self.supervisor.expect_progress(stage)
         for stage in stages:
             stopping.wake(stage)
+            if stage.participant:
+                stage.participant.failed.set()
             if stage.source:
                 stage.source.refuse_more()
             # It holds no node, and its task may never leave the block before the loop ends.

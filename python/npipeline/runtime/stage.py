@@ -247,6 +247,8 @@ class Stage(ABC):
         if not self.drivers or not self.drivers[-1].ended or self.state.halted:
             # First, so that a helper that still reads does not take this for the end.
             self.state.halt()
+            if self.is_caller and self.run.barriers and self.run.barriers.checkpoints:
+                self.run.barriers.suspend()
             stop(let_go(self, len(self.members) - 1))
         if self.crew:
             await self.crew.close()

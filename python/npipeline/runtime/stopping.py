@@ -29,6 +29,16 @@ def stop(stages: list["Stage"]) -> None:
             stages += let_go(stage, len(stage.members))
 
 
+def stop_all(stages: list["Stage"]) -> None:
+    """Halt every stage at once, so that none takes another's stopping for the end of its input."""
+    running = [stage for stage in stages if not stage.is_cleaning]
+    for stage in running:
+        stage.state.halt()
+    for stage in running:
+        wake(stage)
+        let_go(stage, len(stage.members))
+
+
 def let_go(stage: "Stage", count: int) -> list["Stage"]:
     """Stop a stage's first `count` nodes. Gives the stages that now feed nothing."""
     stage.stopped = max(stage.stopped or 0, count)

@@ -104,7 +104,11 @@ class Supervisor:
             return
         if self._run.loop.is_callers and not isinstance(stage, ThreadStage):
             return  # A task on the caller's loop cannot outlive the run.
-        if not all(feeder.finished.is_set for feeder in stage.feeders):
+        # A barrier that has left a stage which is no longer needed must still be answered.
+        is_answering = stage.participant is not None and stage.participant.is_attending
+        if (is_answering and not self._run.has_failed_for(stage)) or not all(
+            feeder.finished.is_set for feeder in stage.feeders
+        ):
             stage.deadline = now + GRACE
         elif self._run.has_failed_for(stage) or (stage.state.halted and not stage.is_cleaning):
             self._leave(stage)

@@ -2,7 +2,7 @@
 
 use npipeline_core::capacity::Capacity;
 use npipeline_core::channel::Overflow;
-use npipeline_core::marker::Marker;
+use npipeline_core::marker::{Barrier, Marker};
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
@@ -11,7 +11,6 @@ use pyo3::prelude::*;
 use crate::exclusive::ObjectChannel;
 use crate::object::{Object, Traversal};
 use crate::signal::Signal;
-use crate::state::barrier_named;
 
 /// In an adaptive queue, text and bytes weigh one more for each 16 KiB, so that at its limit it
 /// holds 64 MiB of them, even when a quick receiver suddenly stalls.
@@ -72,9 +71,8 @@ impl Edge {
         self.channel.force(item).is_ok()
     }
 
-    fn send_barrier(&self, kind: &str) -> PyResult<()> {
-        self.channel.mark(Marker::Barrier(barrier_named(kind)?.0));
-        Ok(())
+    fn send_barrier(&self, saves: bool) {
+        self.channel.mark(Marker::Barrier(Barrier::new(saves)));
     }
 
     /// If there is no room, `waiter` is notified when there may be.

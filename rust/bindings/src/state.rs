@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 use npipeline_core::marker::Barrier;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::object::Object;
@@ -52,8 +51,10 @@ impl Requests {
     pub const DRAIN: u8 = 1;
     /// To call the host at its next safe point.
     pub const SUMMONS: u8 = 2;
-    /// To send a barrier, of the kind that the bits say.
-    pub const BARRIER: u8 = 12;
+    const FLUSH: u8 = 4;
+    const SAVE: u8 = 8;
+    /// To send a barrier of either kind.
+    pub const BARRIER: u8 = Self::FLUSH | Self::SAVE;
 
     #[inline(always)]
     pub fn has(&self, any: u8) -> bool {
@@ -70,21 +71,8 @@ impl Requests {
 
     pub fn take_barrier(&self) -> Option<Barrier> {
         let bits = self.has(Self::BARRIER).then(|| self.take(Self::BARRIER))?;
-        Some(BARRIERS[usize::from(bits >> 2) - 1].1)
+        Some(Barrier::new(bits == Self::SAVE))
     }
-}
-
-const BARRIERS: [(&str, Barrier); 3] = [
-    ("flush", Barrier::Flush),
-    ("save", Barrier::Save),
-    ("resume", Barrier::Resume),
-];
-
-/// Gives a kind of barrier, and its bits in a request.
-pub fn barrier_named(name: &str) -> PyResult<(Barrier, u8)> {
-    let index = BARRIERS.iter().position(|(each, _)| *each == name);
-    let index = index.ok_or_else(|| PyValueError::new_err(format!("no barrier {name:?}")))?;
-    Ok((BARRIERS[index].1, (index as u8 + 1) << 2))
 }
 
 /// One node's part in one run.
@@ -141,9 +129,12 @@ impl NodeState {
     }
 
     /// Has this source, which is at a safe point, send a barrier before its next item.
-    fn send_barrier(&self, kind: &str) -> PyResult<()> {
-        self.requests.add(barrier_named(kind)?.1);
-        Ok(())
+    fn send_barrier(&self, saves: bool) {
+        self.requests.add(if saves {
+            Requests::SAVE
+        } else {
+            Requests::FLUSH
+        });
     }
 
     /// Counts on from an earlier run.

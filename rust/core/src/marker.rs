@@ -24,8 +24,12 @@ pub enum Barrier {
     Flush,
     /// Each operator's state is saved as it passes.
     Save,
-    /// The first of a run that was restored. Nothing is saved.
-    Resume,
+}
+
+impl Barrier {
+    pub fn new(saves: bool) -> Self {
+        if saves { Self::Save } else { Self::Flush }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use crate::marker::{Barrier, Marker, Origin};
+use crate::marker::{Marker, Origin};
 
 pub type Time = i64;
 
@@ -32,6 +32,7 @@ pub struct Watermarks {
     idle: Option<Time>,
     origins: Vec<Source>,
     indexes: HashMap<Origin, usize>,
+    has_seen_barrier: bool,
     current: usize,
     now: Time,
     /// The least `newest` of the active origins but the current one, and when one may go idle.
@@ -48,6 +49,7 @@ impl Watermarks {
             idle,
             origins: Vec::new(),
             indexes: HashMap::new(),
+            has_seen_barrier: false,
             current: 0,
             now: 0,
             others: NEVER,
@@ -81,12 +83,13 @@ impl Watermarks {
                 self.origin(origin);
                 self.current = self.indexes[&origin];
             }
-            // Each origin has opened by now. One that is gone must not hold the watermark.
-            Marker::Barrier(Barrier::Save) => {
+            Marker::Barrier(_) if !self.has_seen_barrier => return self.has_seen_barrier = true,
+            // Each origin has opened by the second. One that is gone must not hold the watermark.
+            Marker::Barrier(_) => {
                 let gone = self.origins.iter_mut().filter(|each| each.is_remembered);
                 gone.for_each(|each| each.is_open = false);
             }
-            Marker::Barrier(_) | Marker::Hold => return,
+            Marker::Hold => return,
         }
         self.review();
     }

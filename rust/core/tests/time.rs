@@ -24,7 +24,7 @@ fn the_least_open_origin_holds_the_watermark() {
 fn a_restored_origin_holds_the_watermark_until_it_is_known_to_be_gone() {
     let mut marks = Watermarks::new(Some(0), None);
     marks.restore(&[(0, 50, true), (7, 5, false), (8, 10, true), (9, 20, true)]);
-    marks.mark(Marker::Barrier(Barrier::Resume));
+    marks.mark(Marker::Barrier(Barrier::Save));
     assert_eq!(marks.least(), 10);
     marks.mark(Marker::Open(7));
     marks.mark(Marker::Open(9));

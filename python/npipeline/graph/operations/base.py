@@ -168,6 +168,11 @@ class Operation:
         """Describe each option that its own state would be wrong without. Checkpoints hold this."""
         return iter(())
 
+    def state_hints(self) -> Iterator[str]:
+        """Give what may tell it from others of its kind and shape, but may also be edited."""
+        if self.node is not None and self.node.checkpoint_hint:
+            yield self.node.checkpoint_hint
+
     @property
     def reader(self) -> object:
         """The hook that reads its stream, if it is known."""

@@ -97,9 +97,14 @@ class NodeSource(NodeOperation, Source):
 
 
 class IterableSource(Source):
-    """An iterable or async iterable."""
+    """An iterable or async iterable.
+
+    Attributes:
+        fingerprint: What checkpoints know a sequence by, once one has been needed.
+    """
 
     label = "source"
+    fingerprint: tuple[str, dict[int, int]] | None = None
 
     def __init__(self, items: Iterable[Any] | AsyncIterable[Any]) -> None:
         self.items = items

@@ -6,23 +6,20 @@ signal handler may ask for a drain.
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from npipeline._core import Signal
 from npipeline.model.checkpoints import Checkpoints
 from npipeline.model.context import get_logger
 from npipeline.model.errors import CheckpointError
-from npipeline.model.waiting import Latch, block
+from npipeline.model.waiting import block
 from npipeline.runtime import stopping
 from npipeline.runtime.barriers.format import Checkpoint, Entry
-from npipeline.runtime.barriers.identity import (
-    keys_of,
-    predecessors,
-    refuse_changes,
-    shape_of,
-)
+from npipeline.runtime.barriers.identity import fresh_entries, keys_of
 from npipeline.runtime.barriers.keeper import Keeper
 from npipeline.runtime.barriers.participant import Participant, Round
+from npipeline.runtime.barriers.resuming import inherited
 from npipeline.runtime.barriers.store import Store
 from npipeline.runtime.loop import GRACE, make_thread
 from npipeline.runtime.queues import passed_on
@@ -54,16 +51,14 @@ class Coordinator:
         self.round: Round | None = None
         self.steps_resumed = 0
         self.is_resumed = self.is_over = self.is_suspended = False
-        self.failed = Latch()
         self._run = run
         self._store = checkpoints and Store(checkpoints.folder)
         self._participants: list[Participant] = []
         self._keepers: dict[str, Keeper] = {}
         self._signal = Signal()
         self._thread = make_thread("barriers", self._live)
-        self._has_ended = self._is_requested = self._has_caller_left = False
+        self._has_ended = self._is_requested = False
         self._drains_now = self._drains_after_bounded = False
-        self.failed.listen(self.notify)
 
     @property
     def is_running(self) -> bool:
@@ -73,10 +68,9 @@ class Coordinator:
     def start(self) -> None:
         """Open the folder, or refuse to, and give each stage its participant."""
         try:
-            self._enlist(self._open_store())
-            if self.checkpoints:
-                # Before the first item, so that even the earliest crash has a state to go back to.
-                self._begin(Round("resume" if self.is_resumed else "save", holds=True))
+            if self._enlist(self._open_store()) and self.checkpoints:
+                # Before any item, so that even the earliest crash has a state to go back to.
+                self._begin(Round(is_first=True))
             self._thread.start()
         except BaseException:
             if self._store and self._thread.ident is None:
@@ -112,9 +106,10 @@ class Coordinator:
         self._drains_now |= not unbounded_only
         self.notify()
 
-    def caller_left(self) -> None:
-        """With checkpoints, a caller that stops reading has not finished the run."""
-        self._has_caller_left = self.checkpoints is not None
+    def suspend(self) -> None:
+        """Stop the run where it is, for another to resume from the last checkpoint."""
+        self.is_suspended = True
+        stopping.stop_all(self._run.stages.copy())
         self.notify()
 
     def _open_store(self) -> dict[str, Entry]:
@@ -128,27 +123,25 @@ class Coordinator:
         self.is_resumed = not saved.is_finished
         return saved.entries
 
-    def _enlist(self, saved: dict[str, Entry]) -> None:
-        graph, fresh = self._run.graph, {}
+    def _enlist(self, saved: dict[str, Entry]) -> bool:
+        """Says whether any node has state of which no checkpoint knows."""
+        graph = self._run.graph
         keys = keys_of(graph)
-        for vertex, after in predecessors(graph, keys).items():
-            operation = vertex.operation
-            is_set_later = operation.has_own_state and operation.defines("setup")
-            shape = "" if is_set_later else shape_of(operation)
-            fresh[keys[vertex]] = Entry(vertex.name, shape, after)
-        if self.is_resumed and self.checkpoints:
-            refuse_changes(fresh, saved, self.checkpoints.folder)
+        fresh = fresh_entries(graph, keys)
+        entries = fresh | inherited(saved, fresh, graph, keys)
         for stage in self._run.planned:
             stage.participant = participant = Participant(stage, self)
             self._participants.append(participant)
             for member in stage.members:
                 key = keys[member.vertex]
-                entry = saved.get(key, fresh[key])._replace(name=member.vertex.name)
-                member.keeper = Keeper(stage, member, entry, self.checkpoints, self.failed)
+                member.keeper = Keeper(stage, member, entries[key], self.checkpoints)
                 member.context.checkpoints = self.checkpoints
                 member.context._on_barrier_request = self.request
                 participant.keepers.append(member.keeper)
                 self._keepers[key] = member.keeper
+        # In the order in which the nodes were added, which their numbers follow.
+        self._keepers = {key: self._keepers[key] for key in fresh}
+        return any(each.shape is not None and each.counts is None for each in entries.values())
 
     def _live(self) -> None:
         run = self._run
@@ -172,22 +165,17 @@ class Coordinator:
             run.supervisor.notify()
 
     def _coordinate(self) -> None:
-        try:
+        with suppress(_Interrupted):
             if self.is_resumed:
                 self._let_stages_resume()
             while True:
                 current = self.round or self._next_round()
                 if self._complete(current):
                     return
-                self.is_suspended = self.is_over = current.is_last
+                if current.is_last:
+                    return self.suspend()
                 self.round, current.is_complete = None, True
                 self._wake_all()
-                if current.is_last:
-                    return
-        except _Interrupted:
-            if self._has_caller_left and self._run.outcome.failure is None:
-                self.is_suspended = True
-                stopping.stop(list(self._run.planned))
 
     def _end(self) -> None:
         self.is_over = True
@@ -199,9 +187,11 @@ class Coordinator:
             participant.wake()
 
     def _let_stages_resume(self) -> None:
-        """All restore before any is set up, and all are set up before any can stop another."""
-        while self.steps_resumed < 2:
+        """All restore before any is set up, and all are set up and commit before any item moves."""
+        restored = {each for each in self._keepers.values() if each.last.node is not None}
+        for to_commit in (set(), restored):
             self._wait_for_each(lambda each: each.steps_resumed > self.steps_resumed)
+            self._commit(to_commit)
             self.steps_resumed += 1
             self._wake_all()
 
@@ -213,8 +203,8 @@ class Coordinator:
             return has_ended or self._is_requested or self._is_drain_due()
 
         self._wait(is_due, every)
-        self._is_requested, is_last = False, self._is_drain_due()
-        return self._begin(Round("save" if self.checkpoints else "flush", is_last, is_last))
+        self._is_requested = False
+        return self._begin(Round(is_last=self._is_drain_due()))
 
     def _is_drain_due(self) -> bool:
         reading = (each.stage.source for each in self._participants if each.final is None)
@@ -232,9 +222,6 @@ class Coordinator:
     def _complete(self, current: Round) -> bool:
         """See a barrier through. Says whether it found that every stage had ended."""
         self._wait_for_each(lambda each: each.answered is current)
-        if current.kind == "resume":
-            self._commit({each for each in self._keepers.values() if each.last.node is not None})
-            return False
         ended = [each for each in self._participants if each.answered is not current]
         new_states = self._settle(current)
         if self._store:
@@ -285,10 +272,10 @@ class Coordinator:
 
         if self._wait(lambda: not awaited(), _SAFE_POINT_PATIENCE):
             return
-        for stage in (each.stage for each in awaited() if each.stage.source):
-            if any(each.members[0].state.producing for each in (stage, *stage.feeders)):
+        for participant in awaited():
+            if any(stage.members[0].state.producing for stage in participant.readers()):
                 message = "a barrier has waited %g s for %r to yield SAFE_POINT"
-                get_logger().warning(message, _SAFE_POINT_PATIENCE, stage.names[0])
+                get_logger().warning(message, _SAFE_POINT_PATIENCE, participant.stage.names[0])
         self._wait(lambda: not awaited())
 
     def _wait(self, condition: Callable[[], bool], timeout: float | None = None) -> bool:
@@ -299,7 +286,7 @@ class Coordinator:
             is_met = condition()
             # After the condition: a stage that a failure has stopped looks like one that ended.
             run.heed_cancellation()
-            if run.outcome.failure is not None or self._has_caller_left:
+            if run.outcome.failure is not None or self.is_suspended:
                 raise _Interrupted
             left = None if until is None else until - time.monotonic()
             if is_met or (left is not None and left <= 0):

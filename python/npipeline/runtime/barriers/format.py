@@ -21,6 +21,7 @@ class Entry(NamedTuple):
 
     Attributes:
         shape: What its state depends on, or `None` if it has no state.
+        hint: What may tell it from others of its kind and shape.
         after: For each of its inputs, the keys of the nearest nodes before it that have state.
         node: What its `snapshot()` gave, pickled. In a run without checkpoints, in a tuple.
         operator: The pickled state that the engine keeps for it.
@@ -28,6 +29,7 @@ class Entry(NamedTuple):
 
     name: str
     shape: str | None
+    hint: str
     after: list[list[str]]
     status: Status = "running"
     counts: dict[str, Any] | None = None

@@ -1,9 +1,11 @@
 """One node's state: taking it, giving it back, and committing it."""
 
 import copy
+import inspect
 import pickle
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +13,10 @@ from npipeline._core import Chain
 from npipeline.graph.operations.sources import Source
 from npipeline.model.checkpoints import Checkpoints
 from npipeline.model.errors import CheckpointError
-from npipeline.model.kinds import NodeKind
-from npipeline.model.waiting import Latch
-from npipeline.runtime.barriers import bookmark
+from npipeline.runtime.barriers.bookmark import Bookmark
 from npipeline.runtime.barriers.format import Entry, Status
-from npipeline.runtime.barriers.identity import has_state, refuse_changes, shape_of
+from npipeline.runtime.barriers.identity import has_state, shape_of
+from npipeline.runtime.barriers.resuming import refuse_changes
 from npipeline.runtime.member import Member
 from npipeline.runtime.streams import SourceOpener
 
@@ -35,12 +36,7 @@ class Keeper:
     """
 
     def __init__(
-        self,
-        stage: "Stage",
-        member: Member,
-        entry: Entry,
-        checkpoints: Checkpoints | None,
-        run_failed: Latch,
+        self, stage: "Stage", member: Member, entry: Entry, checkpoints: Checkpoints | None
     ) -> None:
         operation = member.operation
         self.member = member
@@ -52,8 +48,7 @@ class Keeper:
         self._stage = stage
         self._operation = operation
         self._checkpoints = checkpoints
-        self._cancel = Latch() if stage.is_spared else run_failed
-        self._opener: SourceOpener | None = None
+        self._bookmark: Bookmark | None = None
         self._operator_state: Any = None
 
     @property
@@ -76,7 +71,7 @@ class Keeper:
         member, entry = self.member, self.last
         if entry.counts is not None:
             member.count_from(entry.counts)
-        if entry.operator is not None and not self.is_over:
+        if entry.operator is not None and (self.is_source or not self.is_over):
             self._operator_state = self._unpickled(entry.operator)
         if entry.node is not None:
             restore = partial(self._operation.node.restore, self._unpickled(entry.node))
@@ -84,17 +79,18 @@ class Keeper:
 
     def resume_source(self, opener: SourceOpener) -> None:
         """Have the source pass over what it has read."""
-        self._opener = opener
+        if self._checkpoints is None:
+            return
+        self._bookmark = Bookmark(opener)
         if self._operator_state is not None:
             state, self._operator_state = self._operator_state, None
-            bookmark.resume(opener, state)
+            self._bookmark.resume(state, has_ended=self.last.status == "ended")
 
     def resume_operator(self, chain: Chain) -> None:
         """Give the operator that was just added its state, once the node's shape is known."""
         shape = shape_of(self._operation)
-        if self._checkpoints and self.last.shape:
-            now = self.last._replace(shape=shape)
-            refuse_changes({"": now}, {"": self.last}, self._checkpoints.folder)
+        if self.last.shape:
+            refuse_changes({"": self.last}, {"": self.last._replace(shape=shape)})
         self.last = self.last._replace(shape=shape)
         if self._operator_state is not None:
             state, self._operator_state = self._operator_state, None
@@ -104,13 +100,30 @@ class Keeper:
 
     async def at_barrier(self, operator_state: object, is_between: bool) -> Entry:
         """Give its entry, when all before the barrier has passed it."""
-        if self.last.status != "running" or (self._opener and not self._opener.has_opened):
+        if self.last.status != "running" or self.commits_on_success:
             return self.last
-        if self._opener:
-            produced = self.member.state.items_out
-            operator_state = bookmark.bookmark_of(self._opener, produced, is_between)
-        is_saved = self._checkpoints and (self._operation.has_own_state or self.is_source)
-        return await self._entry("running", operator_state if is_saved else None)
+        if self._bookmark and not self._bookmark.opener.has_opened:
+            return await self._before_opening()
+        if self._bookmark:
+            operator_state = self._bookmark.save(self.member.state.items_out, is_between)
+        elif not self._operation.has_own_state:
+            operator_state = None
+        entry = await self._entry("running", operator_state)
+        if self._stage.is_spared and entry.node is not None:
+            # It goes on after a failure, when this barrier would never be completed.
+            self.to_commit, entry = entry.node, entry._replace(node=None)
+            await self.commit(self._stage)
+        return entry
+
+    async def _before_opening(self) -> Entry:
+        """An unbounded source may have chosen where to start, and could not choose so again."""
+        source = self._operation
+        if self.last.node is not None or not isinstance(source, Source) or source.bounded:
+            return self.last
+        state = await self._call("snapshot()", partial(_unless_unset, source.node.snapshot))
+        if state is None or state[0] is None:
+            return self.last
+        return self.last._replace(node=self._frozen(state[0]))
 
     async def at_end(self) -> Entry | None:
         """Give its last entry, or `None` if it was stopped."""
@@ -119,7 +132,8 @@ class Keeper:
             return None
         returned_early = stage.stopped == stage.members.index(self.member)
         is_recorded = has_state(self._operation) or (self._operation.pulls and returned_early)
-        return await self._entry("ended" if is_recorded else "running", None)
+        bookmark = self._bookmark and self._bookmark.save(self.member.state.items_out, True)
+        return await self._entry("ended" if is_recorded else "running", bookmark)
 
     def settle(self, entry: Entry | None) -> None:
         """Take the entry of a barrier that is complete. Without one, the node was stopped."""
@@ -149,8 +163,7 @@ class Keeper:
         )
 
     def _refuse_if_never_read(self, state: object) -> None:
-        operation = self._operation
-        is_read = self.commits or operation.defines("restore") or operation.kind is NodeKind.SINK
+        is_read = self.commits or self._operation.defines("restore")
         if not is_read and (self.is_source or state is not None):
             raise CheckpointError("it defines snapshot() but no restore(), so it could not resume")
 
@@ -184,11 +197,27 @@ class Keeper:
         """Call `commit` with the state that is waiting for it, on its own stage or a feeder."""
         commit = partial(self._operation.node.commit, self.thawed(self.to_commit))
         self.is_committing = True
-        await stage.attempt(self.member.vertex.name, "commit()", commit, self._cancel)
+        await self._call("commit()", commit, stage)
         self.is_committing, self.to_commit = False, None
 
-    async def _call(self, doing: str, hook: Callable[[], Any]) -> tuple[Any] | None:
-        return await self._stage.attempt(self.member.vertex.name, doing, hook, self._cancel)
+    async def _call(
+        self, doing: str, hook: Callable[[], Any], stage: "Stage | None" = None
+    ) -> tuple[Any] | None:
+        stage = stage or self._stage
+        assert stage.participant is not None
+        return await stage.attempt(self.member.vertex.name, doing, hook, stage.participant.failed)
+
+
+def _unless_unset(snapshot: Callable[[], Any]) -> Any:
+    """A snapshot may read attributes that only `open_stream` sets. It then has no state yet."""
+
+    async def awaited(state: Awaitable[Any]) -> Any:
+        with suppress(AttributeError):
+            return await state
+
+    with suppress(AttributeError):
+        state = snapshot()
+        return awaited(state) if inspect.iscoroutine(state) else state
 
 
 def _detached(state: Any) -> Any:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from npipeline.runtime.barriers.coordinator import Coordinator
     from npipeline.runtime.stage import Stage
 
-Occasion = Literal["safe point", "barrier", "errand"]
+Occasion = Literal["safe point", "barrier", "errand", "end"]
 
 
 @dataclass(eq=False)
@@ -24,13 +24,11 @@ class Round:
     """One barrier.
 
     Attributes:
-        kind: As the core knows it.
-        holds: No item may follow it until it is complete.
-        is_last: None may follow it at all.
+        is_first: No source may go on until it is complete.
+        is_last: No item may follow it at all.
     """
 
-    kind: Literal["flush", "save", "resume"]
-    holds: bool = False
+    is_first: bool = False
     is_last: bool = False
     is_complete: bool = False
 
@@ -44,6 +42,7 @@ class Participant:
         answered: The last round that has passed it, for which `answer` has the entries.
         final: Its entries once it has ended. A node that was stopped has none.
         steps_resumed: How many of the steps of a resume it has done.
+        failed: Set when a failure halts the stage, to cancel a hook that is under way.
         is_released: A complete barrier has its final entries.
     """
 
@@ -56,9 +55,11 @@ class Participant:
         self.answer: dict[Keeper, Entry] = {}
         self.final: dict[Keeper, Entry] | None = None
         self.steps_resumed = 0
-        self.is_released = False
+        self.is_released = self.is_attending = False
+        self.failed = Latch()
         self._coordinator = coordinator
-        self._owner = owner or self
+        self._owner: Participant = owner._owner if owner else self
+        self._saves = coordinator.checkpoints is not None
         self._sent: Round | None = None
         self._is_between = False
         self._is_draining = False
@@ -66,15 +67,22 @@ class Participant:
         self._news = Latch()
         stage.halted.listen(self._stir)
 
+    def readers(self) -> list["Stage"]:
+        """Give its stage, its feeders and theirs."""
+        stages = [self.stage]
+        for stage in stages:
+            stages += stage.feeders
+        return stages
+
     def wake(self) -> None:
         """Have it, and its feeders, look again at what they wait for."""
-        for stage in (self.stage, *self.stage.feeders):
+        for stage in self.readers():
             if stage.participant:
                 stage.participant._stir()
 
     def summon(self) -> None:
         """Have its source attend at its next safe point."""
-        for stage in (self.stage, *self.stage.feeders):
+        for stage in self.readers():
             stage.members[0].state.summon()
 
     def order_commit(self, keeper: Keeper) -> None:
@@ -112,23 +120,25 @@ class Participant:
 
     async def attend(self, occasion: Occasion, detail: Any) -> None:
         """Serve a driver. An error goes to the run."""
+        self.is_attending = True
         try:
             if occasion == "barrier":
                 await self._at_barrier(detail)
             elif occasion == "safe point":
                 await self._at_safe_point(detail)
-            else:
+            elif occasion == "errand":
                 await self._commit(is_source_safe=False)
+            else:
+                await self.finish()
         except BaseException as error:
             self.stage.blame(self.stage.names[-1], error)
+        self.is_attending = False
 
     async def finish(self) -> dict[Member, Any]:
         """Give its final entries, and commit them. Returns those that wait for success instead."""
         stage, coordinator = self.stage, self._coordinator
-        if not self.keepers or stage.run.has_failed_for(stage):
+        if not self.keepers or self.final is not None or stage.run.has_failed_for(stage):
             return {}
-        if stage.is_caller and not stage.drivers[-1].ended:
-            coordinator.caller_left()
         final = await self._gather(Keeper.at_end)
         stage.end_dead_letters()
         self.final = final
@@ -165,38 +175,33 @@ class Participant:
             stopping.drain(self.stage)
         elif current and owner.answered is not current:
             self._sent, self._is_between = current, is_between
-            state.send_barrier(current.kind)
+            state.send_barrier(self._saves)
 
     async def _at_barrier(self, operators: dict[str, Any]) -> None:
         # A round does not wait for a feeder, and so may be over by now.
         stage, current = self.stage, self._coordinator.round if self.keepers else self._sent
-        if current is None or self._coordinator.is_over:
+        if current is None or self._coordinator.is_over or stage.run.has_failed_for(stage):
             return
         if self.keepers:
             await self._answer(current, operators)
-        if current.holds or not self.keepers:
+        # A timer could send an item after the last barrier. A caller has none, and must stay free.
+        holds = current.is_last and (stage.source or not stage.is_caller)
+        if holds or (current.is_first and stage.source):
+            await self._serve_until(lambda: stage.state.halted or current.is_complete)
+        elif not self.keepers:
             # A source's snapshot must find all of its streams at their safe points.
-            await self._serve_until(
-                lambda: (
-                    stage.state.halted
-                    or current.is_complete
-                    or (not current.holds and self._owner.answered is current)
-                )
-            )
-        if current.is_last:
-            stopping.stop([stage])
+            await self._serve_until(lambda: stage.state.halted or self._owner.answered is current)
 
     async def _answer(self, current: Round, operators: dict[str, Any]) -> None:
         is_between, self._is_between = self._is_between, False
-        if current.kind != "resume":
-            self.answer = await self._gather(
-                lambda each: each.at_barrier(operators.get(each.member.vertex.name), is_between)
-            )
+        self.answer = await self._gather(
+            lambda each: each.at_barrier(operators.get(each.member.vertex.name), is_between)
+        )
         if self.stage.has_failed:
             return
         for queue in self.stage.outputs:
             if queue.connection.port == LETTER_PORT:
-                queue.edge.send_barrier(current.kind)
+                queue.edge.send_barrier(self._saves)
         self.answered = current
         self._coordinator.notify()
         self.wake()

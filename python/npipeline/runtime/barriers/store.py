@@ -105,7 +105,8 @@ class Store:
             if isinstance(problem, Torn) and is_last_write and len(files) > 1:
                 return self._read(files[:-1])
             raise CheckpointError(
-                f"the checkpoint {path} {problem}. To start afresh, delete its folder"
+                f"the checkpoint {path} {problem}. To start afresh, delete its folder, and any "
+                "rows that the run has appended"
             ) from None
         self._newest = path
         return checkpoint

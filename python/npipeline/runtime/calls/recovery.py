@@ -10,7 +10,7 @@ from npipeline._core import Edge, Seat, Signal
 from npipeline.graph.operations.sources import Source
 from npipeline.model.errors import PipelineCancelled, PipelineError, WorkerError
 from npipeline.model.failure import Failure
-from npipeline.model.waiting import block
+from npipeline.model.waiting import block, is_loop_running
 from npipeline.runtime.calls.executor import Restricted, own_error
 from npipeline.runtime.calls.judge import Judge
 from npipeline.runtime.calls.timeouts import is_abandoned
@@ -95,7 +95,9 @@ class Recovery:
         if not (edge := self._crowded_edge()):
             return
         if not stage.is_task:
-            finish_now(self.await_room())
+            # An `async def` hook of its node runs on the event loop, which the letters may need.
+            if not is_loop_running():
+                finish_now(self.await_room())
             return
         stage.owed.add(self)
         stage.state.request_breath()

@@ -51,6 +51,7 @@ pub(super) struct Pump {
     origin: Origin,
     /// A pause that `fill` met and left for the next pull.
     deferred: Option<Pause>,
+    reports_end: bool,
     ended: bool,
 }
 
@@ -89,23 +90,28 @@ impl Pump {
                     .call_host(intern!(py, "node_failed"), arguments)?
                     .into_error(py))
             }
+            // Even if it is halted: the stages after it may have had the barrier, and counted on it.
+            Pause::Marker(marker @ Marker::Barrier(barrier)) => {
+                self.pass(marker);
+                let states = match barrier {
+                    Barrier::Save => self.snapshot(py)?,
+                    Barrier::Flush => PyDict::new(py),
+                };
+                self.attend("barrier", states, py)
+            }
             _ if self.context.is_halted() || self.chain.is_none() => Err(self
                 .call_host(intern!(py, "interruption"), ())?
                 .into_error(py)),
+            Pause::End if std::mem::take(&mut self.reports_end) => {
+                self.attend("end", py.None(), py)
+            }
             Pause::End => {
                 self.ended = true;
                 Ok(Duty::End)
             }
             Pause::Marker(marker) => {
                 self.pass(marker);
-                match marker {
-                    Marker::Barrier(Barrier::Save) => {
-                        let states = self.snapshot(py)?;
-                        self.attend("barrier", states, py)
-                    }
-                    Marker::Barrier(_) => self.attend("barrier", PyDict::new(py), py),
-                    _ => Ok(Duty::PullAgain),
-                }
+                Ok(Duty::PullAgain)
             }
             Pause::SafePoint { is_between } => self.attend("safe point", is_between, py),
             Pause::Check | Pause::Wait(_) if self.context.stage.get().has_errand.take() => {
@@ -222,6 +228,7 @@ impl Driver {
             forwards_to: Vec::new(),
             origin: 0,
             deferred: None,
+            reports_end: false,
             ended: false,
         };
         Ok(Self {
@@ -301,6 +308,12 @@ impl Driver {
     /// Sends each marker that it meets to these edges, without waiting for its reader's output.
     fn forward_markers(&self, edges: Vec<Py<Edge>>) -> PyResult<()> {
         self.pump()?.forwards_to = edges;
+        Ok(())
+    }
+
+    /// Has it call the host's `attend` when its reader has come to the end.
+    fn report_end(&self) -> PyResult<()> {
+        self.pump()?.reports_end = true;
         Ok(())
     }
 

@@ -99,6 +99,8 @@ class Aggregate(_Aggregating):
         yield from super().state_shape()
         for kind, detail in map(_described, self._reducers):
             yield f"{kind} without merge" if _cannot_merge(detail) else kind
+        if self._names:
+            yield f"as {'/'.join(map(str, self._names))}"
 
     async def lower(self, assembly: Assembly) -> None:
         """Add the native operator."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from npipeline.graph.operations.base import Assembly, NodeFactory, NodeOperation, Operation
+from npipeline.graph.operations.calls import function_label
 from npipeline.graph.operations.keyed.times import Timekeeper, describe_window, zone_of
 from npipeline.graph.selectors import unknown_names
 from npipeline.model.colours import Colour, colour_of
@@ -123,6 +124,14 @@ class KeyedOperation(Operation):
             yield describe_window(self.timing.window)
         if self.timing.within is not None:
             yield f"within={self.timing.within / 1e6}"
+
+    def state_hints(self) -> Iterator[str]:
+        """Add the names of its functions."""
+        yield from super().state_hints()
+        for inlet in range(len(self.inlets)):
+            yield from (
+                function_label(each, "") for _, each in self.selectors(inlet) if callable(each)
+            )
 
     def enter(self, assembly: Assembly) -> tuple[Any, Keying, Any]:
         """Count the items in, and give the first argument of a keyed method of `Chain`."""

@@ -57,6 +57,11 @@ class MapWithState(_PerKey):
         self.label = function_label(function, self.label)
         self._function = function
 
+    def state_hints(self) -> Iterator[str]:
+        """Add its function's name."""
+        yield from super().state_hints()
+        yield self.label
+
     @property
     def colour(self) -> Colour:
         """The function's colour."""

@@ -16,11 +16,11 @@ use crate::state::NodeState;
 /// A step holds this many items for each that its workers can be at work on.
 pub const WINDOW_PER_CALL: usize = 2;
 
-/// Nothing is admitted from when a barrier leaves until the driver has attended to it.
+/// A barrier leaves by the driver, and nothing is admitted until that has attended to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Passage {
     Open,
-    Left(Marker),
+    Due(Marker),
     Attending,
 }
 
@@ -91,13 +91,11 @@ impl Flow {
                     self.node.get().items_out.increment();
                     self.outputs.deliver(0, item, &self.context)?;
                 }
-                Output::Marker(marker) => {
-                    self.outputs.mark(marker);
-                    if matches!(marker, Marker::Barrier(_)) {
-                        self.passage = Passage::Left(marker);
-                        self.context.signal.notify();
-                    }
+                Output::Marker(barrier @ Marker::Barrier(_)) => {
+                    self.passage = Passage::Due(barrier);
+                    self.context.signal.notify();
                 }
+                Output::Marker(marker) => self.outputs.mark(marker),
             }
         }
         Ok(())
@@ -206,7 +204,8 @@ impl Flow {
         if let Some(fault) = self.fault.take() {
             return fault;
         }
-        if let Passage::Left(barrier) = self.passage {
+        if let Passage::Due(barrier) = self.passage {
+            self.outputs.mark(barrier);
             self.passage = Passage::Attending;
             return Pause::Marker(barrier);
         }
