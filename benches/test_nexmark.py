@@ -135,12 +135,22 @@ class Streamed:
             yield bid
 
 
+def by_built_ins(number, events):
+    """The least that any iterator can cost: `map` and `filter`, into the same sink."""
+    if number == 1:
+        return checksum(map(nexmark.in_euros, events.bids))
+    return checksum(map(nexmark.auction_and_price, filter(nexmark.is_selected, events.bids)))
+
+
 @pytest.mark.parametrize(("number", "loop"), [(1, currency_conversion), (2, selection)])
 @pytest.mark.parametrize("source", ["a generator", "a list"])
 def test_stateless_query(race, number, loop, source):
     events = nexmark.Events(1_000_000)
     count, given = len(events.bids), Streamed(events) if source == "a generator" else events
-    peers = {"loop": (lambda: loop(given), 0.95)}
+    peers = {
+        "loop": (lambda: loop(given), 0.95),
+        "built-in map": (lambda: by_built_ins(number, given), None),
+    }
     race(f"NEXMark {number}, from {source}", count, lambda: ours(number, given), peers)
 
 

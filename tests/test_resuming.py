@@ -34,6 +34,7 @@ from npipeline import (
 )
 from npipeline.testing import ManualClock
 from recoverable import (
+    AsyncLedger,
     AsyncShards,
     Broker,
     Consumer,
@@ -581,6 +582,25 @@ def test_a_hook_that_raises_fails_the_run(hook, is_source, kit, run, checkpoints
     assert notes(caught.value) == f"in node {'source' if is_source else 'sink'!r}, in {hook}()"
     assert source.broker.acknowledged == 0
     kit.assert_cleaned_up()
+
+
+def test_a_refusal_is_not_hidden_by_the_tasks_that_it_stops(run, checkpoints):
+    class Slow(AsyncLedger):
+        async def restore(self, state):
+            await anyio.sleep_forever()
+
+    class Refusing(Consumer):
+        def restore(self, state):
+            time.sleep(0.05)
+            raise Boom
+
+    failing = chain(Consumer(range(3), syncs=[1]), lambda o: o.map(fail_on(2)), Slow())
+    with pytest.raises(Boom):
+        run(failing, checkpoints=checkpoints)
+    builder = PipelineBuilder()
+    builder.add_source(Refusing([]), "source").to(Slow(), "sink")
+    with pytest.raises(Boom):
+        run(builder, checkpoints=checkpoints)
 
 
 def test_cancelling_breaks_into_a_commit_that_hangs(run, checkpoints):

@@ -186,7 +186,7 @@ class Stage(ABC):
         """Set up the nodes, and assemble them. A failure halts the stage."""
         self._began = time.perf_counter()
         if self.participant:
-            await self.participant.restore()
+            await self._protected(self.participant.restore())
         for member in self.members:
             node = member.operation.node
             if self.state.halted:
@@ -198,7 +198,13 @@ class Stage(ABC):
                 self._set_up.append(member)
         await self.assembly.assemble()
         if self.participant:
-            await self.participant.await_others()
+            await self._protected(self.participant.await_others())
+
+    async def _protected(self, step: Awaitable[None]) -> None:
+        """A halt ends its waits anyway, and a cancellation would be taken for the caller's."""
+        self.protect_cleanup()
+        await step
+        self.protect_cleanup(False)
 
     async def _work(self) -> None:
         sink, driver, consumer = self.members[-1], self.drivers[-1], self.assembly.consumer

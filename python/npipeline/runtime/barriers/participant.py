@@ -223,7 +223,8 @@ class Participant:
         while True:
             self._news = news = Latch()
             await self._commit(is_source_safe=True)
-            if condition() or self._coordinator.is_over or self.stage.run.outcome.failure:
+            has_failed = self.stage.run.outcome.failure is not None
+            if condition() or self._coordinator.is_over or has_failed:
                 return
             await self.stage.pause(news)
 
