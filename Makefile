@@ -7,10 +7,18 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build demo enrich test lint test-rust test-python crashes bench format clean
+.PHONY: build servers demo enrich test lint test-rust test-python crashes bench format clean
 
 build: $(VENV)/build.installed
-	$(BIN)/maturin develop --release --quiet
+	$(BIN)/maturin develop --release --quiet --extras all
+
+# Without micromamba, the tests that need a server are skipped, or fail if CI is set.
+servers: $(if $(shell command -v micromamba),.servers/installed)
+
+.servers/installed: tests/servers.txt
+	micromamba create --yes --quiet --prefix $(abspath .servers) --override-channels \
+		--channel conda-forge --file $<
+	touch $@
 
 demo: build $(VENV)/flights.installed
 	$(BIN)/python examples/flights.py
@@ -37,13 +45,13 @@ test-rust:
 	cargo test --locked -p npipeline-core
 	$(LOOM) cargo test --locked -p npipeline-core --release --test loom
 
-test-python: build $(VENV)/test.installed $(VENV)/flights.installed
+test-python: build servers $(VENV)/test.installed $(VENV)/flights.installed
 	$(BIN)/pytest
 
 crashes: build $(VENV)/test.installed
 	KILLS=1000 $(BIN)/pytest tests/test_crashes.py -k random_moments -q -s --timeout 0
 
-bench: build $(VENV)/bench.installed $(VENV)/flights.installed
+bench: build servers $(VENV)/bench.installed $(VENV)/flights.installed
 	$(BIN)/pytest benches --benchmark-quiet -q --tb=line
 
 format: $(VENV)/test.installed
@@ -52,7 +60,7 @@ format: $(VENV)/test.installed
 	$(BIN)/ruff format
 
 clean:
-	rm -rf $(VENV) target out python/npipeline/_core.*.so
+	rm -rf $(VENV) .servers target out python/npipeline/_core.*.so
 
 $(VENV)/pip.installed:
 	$(PYTHON) -m venv $(VENV)

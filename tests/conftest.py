@@ -1,7 +1,9 @@
 import threading
+import uuid
 
 import pytest
 from npipeline import Checkpoints
+from servers import s3_server, sftp_server
 from support import ASYNC, SYNC, Kit, Runner
 
 
@@ -32,3 +34,21 @@ def kit(request):
 def checkpoints(tmp_path):
     """Apart from the first and the last, they are taken only on request."""
     return Checkpoints(tmp_path / "state", every=3600)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as root:
+        yield root
+
+
+@pytest.fixture(scope="session")
+def sftp(tmp_path_factory):
+    with sftp_server(tmp_path_factory.mktemp("sftp")) as root:
+        yield root
+
+
+@pytest.fixture(params=["s3", "sftp"])
+def storage(request):
+    """An empty folder on each server."""
+    return request.getfixturevalue(request.param).folder(uuid.uuid4().hex)

@@ -175,7 +175,10 @@ def test_a_changed_source_file_is_refused(change, message, checkpoints):
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("new.csv", "partition 1 was 'a.csv'"), ("*.csv", "it had ended, so 'new.csv' would not be")],
+    [
+        ("new.csv", "no longer one of this source's files"),
+        ("*.csv", "it had ended, so 'new.csv' would not be"),
+    ],
 )
 def test_a_source_that_had_ended_must_not_change_either(path, message, checkpoints):
     def job(path):

@@ -101,7 +101,7 @@ def test_no_records(path):
         ({"a": [1]}, r"column 'a', value \[1\]: a cell cannot hold a list"),
         ({"a": object()}, "has no text form"),
         ({"a": "\ud800"}, "column 'a'.*surrogates"),
-        ((1,), "expected a dict, a dataclass or a NamedTuple"),
+        ((1,), "expected a dict, or a dataclass, NamedTuple"),
     ],
 )
 def test_a_record_that_does_not_fit_is_never_cut_down(path, record, message):

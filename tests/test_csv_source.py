@@ -8,17 +8,17 @@ from dataclasses import InitVar, dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from pathlib import Path
 from typing import Literal, NamedTuple
 from uuid import UUID
 
 import pytest
+from files import SHARED_DATA
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from npipeline import ListSink, PipelineBuilder, PipelineContext, PipelineRunner, RecordError
 from npipeline.connectors.csv import CsvSource
 
-SPECTRUM = Path(__file__).parents[2] / "shared" / "data" / "csv-spectrum"
+SPECTRUM = SHARED_DATA / "csv-spectrum"
 
 
 @dataclass
@@ -323,10 +323,10 @@ def test_files_are_looked_for_only_when_the_run_starts(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        (["s3://key:secret@bucket/a.csv"], {}, r"^CsvSource\(\): only local files.*URLs$"),
-        (["a.csv.gz"], {}, "only .zip"),
+        (["nope://key:secret@bucket/a.csv"], {}, r"^CsvSource\(\): .* storage called 'nope'$"),
+        (["a.csv"], {"storage_options": {"key": "x"}}, "are for a URL"),
         ([[]], {}, "empty"),
-        (["a.csv", int], {}, "a dataclass or a NamedTuple"),
+        (["a.csv", int], {}, "must be a dataclass, NamedTuple"),
         (["a.csv", make_dataclass("Nested", [("tags", list[str])])], {}, "field 'tags'"),
         (["a.csv", Order], {"columns": {"nope": "x"}}, "columns= names 'nope'"),
         (["a.csv"], {"delimiter": "::"}, "one ASCII character"),

@@ -5,12 +5,12 @@ import subprocess
 import sys
 
 import npipeline
-import npipeline.connectors.csv
 import npipeline.records
 import npipeline.testing
 import pytest
+from npipeline.connectors import csv, excel, json, parquet, text
 
-MODULES = [npipeline, npipeline.connectors.csv, npipeline.records, npipeline.testing]
+MODULES = [npipeline, csv, excel, json, parquet, text, npipeline.records, npipeline.testing]
 
 
 def doc_of(member):

@@ -2,246 +2,269 @@
 
 import errno
 import os
-import secrets
 import shutil
+import tempfile
 import threading
-import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from npipeline import CheckpointError, Checkpoints, PipelineContext, SinkNode
-from npipeline.connectors.files import StrPath, check_path, is_zip, open_for_reading
+from npipeline import CheckpointError, Checkpoints, DataStream, PipelineContext, SinkNode
+from npipeline.connectors.resumable_file import Extent, cut_back, extent_of, holds
+from npipeline.connectors.storage import LocalFile, Staged, StrPath, locate
+from npipeline.connectors.storage.compression import compression_of, packed
+from npipeline.connectors.storage.local import sync_file
 from npipeline.records import sync_folder
 
 T = TypeVar("T")
 
-# How much of the end of the output a checkpoint knows it by.
-_TAIL = 4096
-
-_claimed: set[Path] = set()
+_claimed: set[str] = set()
 _claims_lock = threading.Lock()
 
 
 class FileSink(SinkNode[T]):
-    """Writes one file. Unless it appends, that is staged beside its target until `publish`.
+    """Writes one file, which unless it appends nobody sees until `publish`.
 
-    A subclass writes to what `open` gives. A checkpoint holds the size of the output, and a resume
-    cuts it back to that.
+    A subclass writes to what `open` gives. A checkpoint holds the size of that, and a resume cuts
+    it back. Where the output itself cannot be cut back, that is a local *spool*, from which the
+    output is made at the end: for a URL, for a compressed file, and for a format that `converts`.
 
     Attributes:
+        target: The file.
+        converts: What is written is not the file's format, which `convert` makes of it.
         options: The subclass's own, by name, which must not change while a run is unfinished.
-        resumed_format: What `flush` gave for the checkpoint that this run resumes from.
+        format: What a resume needs to write on in the same way, such as the columns. The subclass
+            keeps it up to date. It is `None` when the output is opened afresh.
     """
 
-    resumed_format: Any = None
+    converts = False
 
-    def __init__(self, path: StrPath, append: bool) -> None:
+    def __init__(
+        self, path: StrPath, append: bool = False, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
         owner = type(self).__name__
-        self.path = check_path(owner, path)
+        self.target = target = locate(owner, path, storage_options)
+        self._is_plain = isinstance(target, LocalFile) and not compression_of(target.name)
+        if append and not (self._is_plain or target.is_stream):
+            raise ValueError(
+                f"{owner}(): only a local file that is not compressed can be appended to"
+            )
         self.append = append
         self.options: dict[str, object] = {}
-        self.is_whole_output = not append
-        self.checkpoint_hint = os.path.basename(self.path)
-        if append and is_zip(self.path):
-            raise ValueError(f"{owner}(): a .zip cannot be appended to")
+        self.format: Any = None
+        self.is_whole_output = not append and (self.converts or target.name != "-")
+        # With a queue before it, one write covers all the records that are ready.
+        self.own_stage = not self.is_whole_output
+        self.checkpoint_hint = os.path.basename(target.name.rstrip("/"))
         self._checkpoints: Checkpoints | None = None
-        self._is_resumable = False
         self._restored: dict[str, Any] | None = None
-        self._target: Path | None = None
-        self._staged: Path | None = None
+        self._claim: str | None = None
         self._file: IO[bytes] | None = None
+        self._resumable: Path | None = None
+        self._replaced: object = None
+        self._staged: Staged | None = None
 
-    def flush(self, file: IO[bytes]) -> Any:
-        """Write all that is held back. Give what a resume needs to write on in the same format."""
+    def flush(self, file: IO[bytes]) -> None:
+        """Write all that is held back."""
+
+    def as_they_come(self, stream: DataStream[T]) -> Iterable[list[T]]:
+        """Give the stream's batches. Asking for those in `consume` would always cost a queue."""
+        return stream.batches()
+
+    def end_last_line(self, file: IO[bytes]) -> None:
+        """Add a line end to a file that is appended to, unless it is empty or has one."""
+        if self.append and self._resumable:
+            with open(self._resumable, "rb") as existing:
+                existing.seek(max(existing.seek(0, os.SEEK_END) - 1, 0))
+                if existing.read() not in b"\r\n":
+                    file.write(b"\n")
+
+    def convert(self, spool: IO[bytes], file: IO[bytes]) -> None:
+        """Make the output from all that was written."""
+        shutil.copyfileobj(spool, file, 2**20)
+
+    def deliver(self, spool: IO[bytes], tag: str) -> None:
+        """Stage the output of a spool. A sink of a folder has its own way, with `hold`."""
+        with self._staging(tag) as file:
+            self.convert(spool, file)
+
+    def hold(self, staged: Staged) -> None:
+        """Keep staged output until it is published or discarded."""
+        self._staged = staged
 
     @contextmanager
     def open(self, context: PipelineContext) -> Iterator[IO[bytes]]:
-        """Give the file to write. Leaving without an error syncs it to disk."""
+        """Give the file to write. Leaving without an error makes it durable."""
         self._checkpoints = context.checkpoints
         # One instance may serve several runs.
         if not context.restored:
-            self._restored = self._staged = None
-        self.resumed_format = self._restored and self._restored["format"]
-        self._is_resumable = self._checkpoints is not None
-        with ExitStack() as stack:
-            if os.path.exists(self.path) and not os.path.isfile(self.path):
-                if self._checkpoints and not os.path.isdir(self.path):
-                    raise CheckpointError(f"{self.path} is a pipe or a device, which cannot resume")
-                # It cannot be replaced, and a folder gives its error here.
-                file: IO[bytes] = stack.enter_context(open(self.path, "ab"))
-            else:
-                # An archive cannot be cut back, so with checkpoints it is made at the end.
-                is_zipped = is_zip(self.path) and not self._checkpoints
-                file = stack.enter_context(self._synced(self._open_output(), is_zipped))
-            self._file = file
-            stack.callback(setattr, self, "_file", None)
-            yield file
+            self._restored = self._resumable = self.format = None
+        is_stream = self.target.is_stream
+        if is_stream and self._checkpoints:
+            raise CheckpointError(f"{self.target.name} is a pipe or a device, which cannot resume")
+        if not is_stream:
+            self._take_claim()
+        if self._checkpoints or (self.append and not is_stream):
+            opened = self._adding()
+        else:
+            opened = self._spooling() if self.converts else self._staging(self.tag())
+        try:
+            with opened as self._file:
+                yield self._file
+        finally:
+            self._file = None
 
     def snapshot(self) -> dict[str, Any] | None:
         """Make what was written durable, and give its extent."""
-        file, target = self._file, self._target
-        layout = file and self.flush(file)
-        if file:
-            file.flush()
-        if file and target and (self.append or self._checkpoints):
-            os.fsync(file.fileno())
-        if self._checkpoints is None or target is None:
+        if file := self._file:
+            self.flush(file)
+            sync_file(file) if self._resumable else file.flush()
+        if self._checkpoints is None or self._resumable is None:
             return None
-        written = self._staged or target
-        size = written.stat().st_size
-        with open(written, "rb") as output:
-            tail = _checksum_before(output, size)
         return {
+            "checkpoints": self._checkpoints,
             "settings": self._settings(),
-            "places": self._places(target),
-            "staged": self._staged and self._staged.name,
-            "size": size,
-            "tail": tail,
+            "places": self._places(self._checkpoints),
+            "written": self._resumable.name,
+            "extent": tuple(extent_of(self._resumable)),
+            "replaced": self._replaced,
             "is_complete": file is None,
-            "format": layout,
+            "format": self.format,
         }
 
     def restore(self, state: dict[str, Any] | None, /) -> None:
         """Go on from a snapshot, unless the output is no longer what it was."""
-        self._restored = state
+        self._restored = self._resumable = self.format = None
         if state is None:
             return
         for name, now in self._settings().items():
             if (was := state["settings"].get(name, now)) != now:
                 raise CheckpointError.refusal(f"this sink's {name} was {was!r}, and is now {now!r}")
-        target = Path(self.path).resolve()
-        written = target.with_name(state["staged"] or target.name)
-        if state["is_complete"] and not written.exists() and _holds(self.path, state, True):
-            state["staged"] = None  # It was published just before the crash.
-        elif not _holds(str(written), state):
+        self._checkpoints = state["checkpoints"]
+        if self.append and set(self._places(state["checkpoints"])).isdisjoint(state["places"]):
+            raise CheckpointError.refusal(f"this sink was appending to {state['places'][0]}")
+        path, extent = self._folder() / state["written"], Extent(*state["extent"])
+        if holds(path, extent):
+            # A sink that had ended is published without being opened again.
+            self._restored, self._resumable = state, path
+            self.format, self._replaced = state["format"], state["replaced"]
+        elif path.exists() or not self._was_published(state):
             raise CheckpointError.refusal(
-                f"{written} does not hold the {state['size']} bytes that this sink had written to "
-                f"it, for {state['places'][0]}"
+                f"{path} does not hold the {extent.size} bytes that this sink had written to it, "
+                f"for {state['places'][0]}"
             )
-        # A sink that had ended is published without being opened again.
-        self._is_resumable, self._staged = True, written if state["staged"] else None
 
     def publish(self) -> None:
-        """Replace the file with what was written."""
-        staged, target = self._staged, self._target or Path(self.path).resolve()
-        if staged is None:
-            return
-        if is_zip(self.path) and self._is_resumable:
-            archive = staged.with_suffix(".zip.part")
-            with (
-                open(staged, "rb") as rows,
-                self._synced(self._create(archive, target), True) as member,
-            ):
-                shutil.copyfileobj(rows, member)
-            _replace(archive, target)
-            sync_folder(target.parent)
-            staged.unlink()
-        else:
-            _replace(staged, target)
-        self._staged = None
+        """Replace the target with what was written."""
+        written = None if self.append else self._resumable
+        if written and self._is_spooled:
+            with open(written, "rb") as spool:
+                self.deliver(spool, self.tag())
+        elif written and isinstance(self.target, LocalFile):
+            self.target.replace_with(written)
+        if self._staged:
+            self._staged.publish()
+        if written:
+            written.unlink(missing_ok=True)
         self._release()
-        sync_folder(target.parent)
 
     def dispose(self) -> None:
-        """Remove what was staged and not published, unless a run may resume it."""
+        """Remove what was staged and not published. What a run may resume from stays."""
         self._release()
 
-    def _settings(self) -> dict[str, object]:
-        return {"file": Path(self.path).name, "append": self.append, **self.options}
+    @property
+    def _is_spooled(self) -> bool:
+        return self.converts or not self._is_plain
 
-    def _places(self, target: Path) -> list[str]:
+    def _folder(self) -> Path:
+        """Give the folder of the file that can be cut back."""
+        if self._is_spooled and self._checkpoints:
+            return Path(self._checkpoints.folder)
+        return Path(self.target.name).resolve().parent
+
+    def _settings(self) -> dict[str, object]:
+        return {"file": self.checkpoint_hint, "append": self.append, **self.options}
+
+    def _places(self, checkpoints: Checkpoints) -> list[str]:
         """Give its path, also from the checkpoints, along with which it may have been moved."""
-        assert self._checkpoints is not None
-        places = [str(target)]
+        if not isinstance(self.target, LocalFile):
+            return [self.target.name]
+        places = [str(self.target.resolved())]
         with suppress(ValueError):  # They are on different drives.
-            places.append(os.path.relpath(target, os.path.realpath(self._checkpoints.folder)))
+            places.append(os.path.relpath(places[0], os.path.realpath(checkpoints.folder)))
         return places
 
-    def _open_output(self) -> IO[bytes]:
-        file: IO[bytes]
-        target, saved = self._claim(), self._restored
-        if saved:
-            if self.append and set(self._places(target)).isdisjoint(saved["places"]):
-                raise CheckpointError.refusal(f"this sink was appending to {saved['places'][0]}")
-            file = open(self._staged or target, "ab")  # noqa: SIM115
-            file.truncate(saved["size"])
-        elif self.append:
-            file = open(self.path, "ab")  # noqa: SIM115
-        else:
-            staged = target.with_name(f".{target.name[:50]}.{self._suffix(target)}.part")
-            file, self._staged = self._create(staged, target), staged
-        if self.append or self._checkpoints:
-            sync_folder(target.parent)
-        return file
-
-    def _suffix(self, target: Path) -> str:
-        """With checkpoints it is always the same, so that starting afresh leaves nothing behind."""
+    def tag(self) -> str:
+        """Give a tag to stage by. With checkpoints it is fixed, so that nothing is left behind."""
         if self._checkpoints is None:
-            return secrets.token_hex(4)
-        job = os.fsencode(self._places(target)[-1] + os.path.basename(self._checkpoints.folder))
-        return f"{zlib.crc32(job):08x}"
+            return os.urandom(4).hex()
+        job = self._places(self._checkpoints)[-1] + os.path.basename(self._checkpoints.folder)
+        return f"{zlib.crc32(os.fsencode(job)):08x}"
 
-    def _create(self, staged: Path, target: Path) -> IO[bytes]:
-        # Private until it is published, in case the file that it replaces is.
-        mode = 0o600 if target.exists() else 0o666
-        try:
-            if self._is_resumable:
-                staged.unlink(missing_ok=True)
-            return open(staged, "xb", opener=lambda path, flags: os.open(path, flags, mode))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self.path) from None
+    def _was_published(self, state: dict[str, Any]) -> bool:
+        """The run may have been killed just after that."""
+        is_due = state["is_complete"] and not self.append
+        return bool(is_due and self.target.version() not in (None, state["replaced"]))
 
     @contextmanager
-    def _synced(self, file: IO[bytes], is_zipped: bool) -> Iterator[IO[bytes]]:
-        with file:
-            if is_zipped:
-                with (
-                    zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
-                    archive.open(Path(self.path).stem, "w", force_zip64=True) as member,
-                ):
-                    yield member
-            else:
-                yield file
-            file.flush()
-            os.fsync(file.fileno())
+    def _adding(self) -> Iterator[IO[bytes]]:
+        with self._open_resumable() as file:
+            sync_folder(self._folder())
+            yield file
+            sync_file(file)
 
-    def _claim(self) -> Path:
-        target = Path(self.path).resolve()
+    def _open_resumable(self) -> IO[bytes]:
+        target = self.target
+        if self._restored and self._resumable:
+            return cut_back(self._resumable, Extent(*self._restored["extent"]))
+        if self.append:
+            self._resumable = Path(target.name).resolve()
+            return open(target.name, "ab")
+        self._replaced = target.version()
+        self.check_target()
+        if isinstance(target, LocalFile) and not self._is_spooled:
+            self._resumable = target.beside(self.tag())
+            return target.create(self._resumable)
+        self._resumable = self._folder() / f"spool-{self.tag()}"
+        return open(self._resumable, "wb", opener=lambda path, flags: os.open(path, flags, 0o600))
+
+    def check_target(self) -> None:
+        """Raise now if the output could not be staged at the end."""
+        self.target.stage(self.tag()).discard()
+
+    @contextmanager
+    def _spooling(self) -> Iterator[IO[bytes]]:
+        # The system's temporary folder may be small, or in memory.
+        is_beside = isinstance(self.target, LocalFile) and not self.target.is_stream
+        if not self.target.is_stream:
+            self.check_target()
+        with tempfile.TemporaryFile(dir=self._folder() if is_beside else None) as spool:
+            yield spool
+            spool.seek(0)
+            self.deliver(spool, self.tag())
+
+    @contextmanager
+    def _staging(self, tag: str) -> Iterator[IO[bytes]]:
+        self.hold(staged := self.target.stage(tag))
+        with packed(staged.file, self.target.name) as file:
+            yield file
+        staged.finish()
+
+    def _take_claim(self) -> None:
+        target = self.target
+        claim = str(target.resolved()) if isinstance(target, LocalFile) else target.name
         with _claims_lock:
-            if target in _claimed:
-                raise OSError(errno.EBUSY, "Another sink is already writing", self.path)
-            _claimed.add(target)
-        self._target = target
-        return target
+            if claim in _claimed:
+                raise OSError(errno.EBUSY, "Another sink is already writing", target.name)
+            _claimed.add(claim)
+        self._claim = claim
 
     def _release(self) -> None:
-        staged, target, self._staged, self._target = self._staged, self._target, None, None
-        if target is not None:
-            _claimed.discard(target)
-        if staged is not None and not self._is_resumable:
-            staged.unlink(missing_ok=True)
-
-
-def _replace(staged: Path, target: Path) -> None:
-    # There may be no target, and some file systems have no permissions.
-    with suppress(OSError):
-        shutil.copymode(target, staged)
-    os.replace(staged, target)
-
-
-def _checksum_before(file: IO[bytes], end: int) -> int:
-    file.seek(max(end - _TAIL, 0))
-    return zlib.crc32(file.read(min(end, _TAIL)))
-
-
-def _holds(path: str, state: dict[str, Any], and_no_more: bool = False) -> bool:
-    """Say whether a file has all that was written, as far as its end shows, and perhaps no more."""
-    try:
-        with open_for_reading(path) as file:
-            has_all: bool = _checksum_before(file, state["size"]) == state["tail"]
-            return has_all and not (and_no_more and file.read(1))
-    except (FileNotFoundError, zipfile.BadZipFile):
-        return bool(state["size"] == 0 and not state["is_complete"])
+        staged, claim = self._staged, self._claim
+        self._staged = self._claim = self._resumable = None
+        if claim is not None:
+            _claimed.discard(claim)
+        if staged is not None:
+            staged.discard()

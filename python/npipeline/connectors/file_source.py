@@ -1,24 +1,33 @@
 """What file sources share: a partition for each file, and resuming in the middle of one."""
 
+import glob
 import os
-import stat
+import re
+import shutil
+import tempfile
 import zlib
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import IO, Any, Protocol, TypeVar
 
 from npipeline import CheckpointError, PipelineContext, SourceNode
-from npipeline.connectors.files import StrPath, check_path, find_files, open_for_reading
+from npipeline.connectors.storage import LocalFile, StoredFile, StrPath, locate
+from npipeline.connectors.storage.compression import compression_of, unpacked
+from npipeline.connectors.storage.standard import Interrupted
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
+Paths = StrPath | Sequence[StrPath]
+
 # A larger file would hold up its first checkpoint, so it is known by its time of change instead.
 _LARGEST_SUMMED = 256 * 2**20
 
-# The size, the time of the last change, and the checksum if there is one.
-Fingerprint = tuple[int, int, int | None]
+# The size, something that changes with the file, and the checksum if there is one.
+Fingerprint = tuple[int, object, int | None]
 
 
 class Reading(Protocol[T_co]):
@@ -31,71 +40,144 @@ class Reading(Protocol[T_co]):
         """Give a picklable value from which to go on, at a safe point."""
 
 
+class FileName(str):
+    """A file's path or URL without any secret, as a partition.
+
+    Attributes:
+        below_root: The part of it that a folder or a pattern left open.
+    """
+
+    file: StoredFile
+    below_root: str
+
+    @classmethod
+    def of(cls, file: StoredFile, given: StoredFile) -> "FileName":
+        """Name a file that was found by what the user gave."""
+        name = cls(file.name)
+        root = (
+            re.split(r"[^/\\]*[*?[]", given.name)[0] if glob.has_magic(given.name) else given.name
+        )
+        name.file, name.below_root = file, "" if file is given else name.removeprefix(root)
+        return name
+
+
 @dataclass
 class _Progress:
     run: object = None
     files: dict[str, Fingerprint] = field(default_factory=dict)
-    to_sum: list[str] = field(default_factory=list)
+    to_sum: list[LocalFile] = field(default_factory=list)
     path: str | None = None
     position: Any = None
     reading: Reading[Any] | None = None
 
 
+class _Records(chain[Any]):
+    """The records of several files. A generator would cost more than a short record."""
+
+    files: Generator[Any, None, None]
+
+    def close(self) -> None:
+        self.files.close()
+
+
 class FileSource(SourceNode[T]):
-    """Reads a path, a glob or a list of them. A subclass says how to `read` one file."""
+    """Reads a path, a URL, a glob or a list of them. A subclass says how to `read` one file.
+
+    Attributes:
+        given: What each of the paths stands for.
+        needs_seeking: The format is not read from start to end, so a compressed file or a pipe
+            is first copied to a temporary one.
+    """
 
     bounded = True
+    needs_seeking = False
 
-    def __init__(self, path: StrPath | Sequence[StrPath]) -> None:
+    def __init__(self, path: Paths, storage_options: Mapping[str, Any] | None = None) -> None:
         owner = type(self).__name__
         paths = path if isinstance(path, list | tuple) else [path]
-        self._paths = [check_path(owner, each) for each in paths]
-        if not self._paths:
+        self.given = [locate(owner, each, storage_options) for each in paths]
+        if not self.given:
             raise ValueError(f"{owner}(): the list of paths is empty")
-        self.checkpoint_hint = ", ".join(map(os.path.basename, self._paths))
+        self.checkpoint_hint = ", ".join(os.path.basename(each.name) for each in self.given)
+        self._storage_options = storage_options
         self._restored = self._progress = _Progress()
 
     @abstractmethod
     def read(
-        self, file: IO[bytes], path: str, context: PipelineContext, position: Any
+        self, file: IO[bytes], name: FileName, context: PipelineContext, position: Any
     ) -> Reading[T]:
         """Begin to read a file: at its start, or at a `position` that a reading of it gave."""
 
-    def partitions(self) -> list[str]:
+    def files_of(self, given: StoredFile) -> list[StoredFile]:
+        """Give the files that one of the paths stands for."""
+        return given.matches()
+
+    def partitions(self) -> list[FileName]:
         """List the files."""
-        return find_files(self._paths)
+        return [FileName.of(file, given) for given in self.given for file in self.files_of(given)]
 
     def open_stream(self, context: PipelineContext, /) -> Iterator[T]:
-        """Yield the records of `context.partition`, or of every file if there is none."""
-        progress = self._progress_in(context)
-        for path in [context.partition] if context.partition else self.partitions():
-            position = progress.position if path == progress.path else None
-            if context.checkpoints and path not in progress.files:
-                progress.files[path] = *_size_and_time(path), None
-                progress.to_sum.append(path)
-            with open_for_reading(path) as file:
-                progress.path, progress.reading = path, self.read(file, path, context, position)
-                yield from progress.reading
-            progress.path = progress.reading = None
+        """Give the records of `context.partition`, or of every file if there is none."""
+        files = self._each_file(context)
+        records: Any = _Records.from_iterable(files)
+        records.files = files
+        return records  # type: ignore[no-any-return]
 
-    def snapshot(self) -> dict[str, Any] | None:
+    def snapshot(self) -> Any:
         """Give the files that it has begun, and its position in the last."""
         progress = self._progress
         if not progress.files:
             return None
         while progress.to_sum:
-            size, changed, _ = progress.files[path := progress.to_sum.pop()]
-            if size <= _LARGEST_SUMMED:
-                progress.files[path] = size, changed, _checksum_if_still(path, size, changed)
+            file = progress.to_sum.pop()
+            size, stamp, _ = progress.files[file.name]
+            progress.files[file.name] = size, stamp, _checksum_if_still(file, (size, stamp))
         position = progress.reading.position() if progress.reading else None
         return {"files": progress.files, "path": progress.path, "position": position}
 
-    def restore(self, state: dict[str, Any] | None, /) -> None:
+    def restore(self, state: Any, /) -> None:
         """Go on from a snapshot, unless a file that it had begun has changed."""
         self._restored = _Progress(**state or {})
-        for path, fingerprint in self._restored.files.items():
-            if change := _change(path, *fingerprint):
-                raise CheckpointError.refusal(f"{path} has changed since the checkpoint: {change}")
+        listed = {str(name): name.file for name in map(self._named, self.partitions())}
+        for name, fingerprint in self._restored.files.items():
+            if change := _change(listed.get(name), *fingerprint):
+                raise CheckpointError.refusal(f"{name} has changed since the checkpoint: {change}")
+
+    def names_in(self, context: PipelineContext) -> list[FileName]:
+        """Give the context's partition, or every file if it has none."""
+        return list(
+            map(self._named, [context.partition] if context.partition else self.partitions())
+        )
+
+    def _named(self, partition: StrPath) -> FileName:
+        if isinstance(partition, FileName):
+            return partition
+        file = locate(type(self).__name__, partition, self._storage_options)
+        return FileName.of(file, file)
+
+    def _each_file(
+        self, context: PipelineContext
+    ) -> Generator[Reading[T] | Iterator[T], None, None]:
+        progress = self._progress_in(context)
+        for name in self.names_in(context):
+            position = progress.position if name == progress.path else None
+            with suppress(Interrupted), ExitStack() as stack:
+                if context.checkpoints and name not in progress.files:
+                    _note_version(name.file, progress)
+                reading = self.read(self._open(name.file, context, stack), name, context, position)
+                progress.path, progress.reading = name.file.name, reading
+                yield _until_interrupted(reading) if name.file.is_stream else reading
+            progress.path = progress.reading = None
+
+    def _open(self, stored: StoredFile, context: PipelineContext, stack: ExitStack) -> IO[bytes]:
+        file = stack.enter_context(stored.open(context.cancellation))
+        file = stack.enter_context(unpacked(file, stored.name))
+        if self.needs_seeking and (stored.is_stream or compression_of(stored.name)):
+            copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(file, copy, 2**20)
+            copy.seek(0)
+            return copy
+        return file
 
     def _progress_in(self, context: PipelineContext) -> _Progress:
         """One instance may serve several runs, of which each gives it a token of its own."""
@@ -107,11 +189,18 @@ class FileSource(SourceNode[T]):
         return self._progress
 
 
-def _size_and_time(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
-        raise CheckpointError(f"{path} is a pipe or a device, which cannot be read again")
-    return status.st_size, status.st_mtime_ns
+def _until_interrupted(reading: Reading[T]) -> Iterator[T]:
+    with suppress(Interrupted):
+        yield from reading
+
+
+def _note_version(file: StoredFile, progress: _Progress) -> None:
+    if file.is_stream:
+        raise CheckpointError(f"{file.name} is a pipe or a device, which cannot be read again")
+    if version := file.version():
+        progress.files[file.name] = *version, None
+        if isinstance(file, LocalFile) and version[0] <= _LARGEST_SUMMED:
+            progress.to_sum.append(file)
 
 
 def _checksum(path: str) -> int:
@@ -122,21 +211,19 @@ def _checksum(path: str) -> int:
     return checksum
 
 
-def _checksum_if_still(path: str, size: int, changed: int) -> int | None:
+def _checksum_if_still(file: LocalFile, version: tuple[int, object]) -> int | None:
     """Give `None` if the file is no longer the one that was opened."""
-    try:
-        checksum = _checksum(path)
-        return checksum if _size_and_time(path) == (size, changed) else None
-    except FileNotFoundError:
-        return None
+    with suppress(FileNotFoundError):
+        checksum = _checksum(file.name)
+        return checksum if file.version() == version else None
+    return None
 
 
-def _change(path: str, size: int, changed: int, checksum: int | None) -> str | None:
-    if not os.path.isfile(path):
-        return "it is gone"
-    size_now, changed_now = _size_and_time(path)
-    if size_now != size:
-        return f"it had {size} bytes, and now has {size_now}"
+def _change(file: StoredFile | None, size: int, stamp: object, checksum: int | None) -> str | None:
+    if file is None or not (now := file.version()):
+        return "it is gone, or no longer one of this source's files"
+    if now[0] != size:
+        return f"it had {size} bytes, and now has {now[0]}"
     if checksum is None:
-        return None if changed_now == changed else "its time of last change is another"
-    return None if _checksum(path) == checksum else "its contents differ"
+        return None if now[1] == stamp else "its time of last change, or its tag, is another"
+    return None if _checksum(file.name) == checksum else "its contents differ"

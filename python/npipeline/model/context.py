@@ -16,6 +16,7 @@ UNTIED = {
     "checkpoints": None,
     "restored": False,
     "_state": None,
+    "_behind": 0,
     "_on_reject": None,
     "_on_barrier_request": None,
 }
@@ -44,6 +45,7 @@ class PipelineContext:
     checkpoints: "Checkpoints | None"
     restored: bool
     _state: "NodeState | None"
+    _behind: int
     _on_reject: Callable[[object, Exception], None] | None
     _on_barrier_request: Callable[[], None] | None
 
@@ -74,16 +76,19 @@ class PipelineContext:
         if self._on_barrier_request:
             self._on_barrier_request()
 
-    def reject(self, item: object, error: Exception) -> None:
+    def reject(self, item: object, error: Exception, behind: int = 0) -> None:
         """Hand a record that this node cannot process to its `on_error`.
 
-        It returns if the record is skipped or dead-lettered, and otherwise raises `error`.
+        It returns if the record is skipped or dead-lettered, and otherwise raises `error`. A sink
+        that reads ahead says how many items it has read since, so that the position is right.
         """
         if not isinstance(error, Exception):
             raise TypeError(f"reject(): error must be an Exception instance, got {error!r}")
+        self._behind = behind
         if self._on_reject is None:
             raise error
         self._on_reject(item, error)
+        self._behind = 0
 
     def _for_node(
         self, name: str, cancellation: CancellationToken, partition: object = None

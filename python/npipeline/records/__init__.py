@@ -1,7 +1,11 @@
 """Mapping between records and rows, for connectors."""
 
-from npipeline.records.cells import CellFormat
+from npipeline.records.annotations import members_of
+from npipeline.records.batches import write_or_reject
+from npipeline.records.cells import CellFormat, to_text
+from npipeline.records.chunks import Chunk, ChunkedReading, Rejected, extend_past_errors
 from npipeline.records.columns import match_columns
+from npipeline.records.decoding import TextReader
 from npipeline.records.delimited import (
     DelimitedFormat,
     DelimitedReader,
@@ -9,19 +13,67 @@ from npipeline.records.delimited import (
     read_header,
 )
 from npipeline.records.disk import sync_folder
-from npipeline.records.fields import Field, RecordType
-from npipeline.records.rows import RowLayout, column_names
+from npipeline.records.failures import as_json
+from npipeline.records.fields import RecordType
+from npipeline.records.header import MOST_TITLE_ROWS, Header, is_header, refused_record, titles_of
+from npipeline.records.kinds import Field, is_record_class, stored_fields
+from npipeline.records.lines import (
+    MAX_RECORD_SIZE,
+    line_blocks,
+    refuse_long_lines,
+    with_line_feeds,
+)
+from npipeline.records.options import check_record, check_size, check_spelling
+from npipeline.records.rows import (
+    RowLayout,
+    as_mapping,
+    column_names,
+    columns_of_class,
+    declared_columns,
+    types_of,
+)
+from npipeline.records.tables import TableMapper
+from npipeline.records.values import converter
 
 __all__ = [
+    "MAX_RECORD_SIZE",
+    "MOST_TITLE_ROWS",
     "CellFormat",
+    "Chunk",
+    "ChunkedReading",
     "DelimitedFormat",
     "DelimitedReader",
     "DelimitedWriter",
     "Field",
+    "Header",
     "RecordType",
+    "Rejected",
     "RowLayout",
+    "TableMapper",
+    "TextReader",
+    "as_json",
+    "as_mapping",
+    "check_record",
+    "check_size",
+    "check_spelling",
     "column_names",
+    "columns_of_class",
+    "converter",
+    "declared_columns",
+    "extend_past_errors",
+    "is_header",
+    "is_record_class",
+    "line_blocks",
     "match_columns",
+    "members_of",
     "read_header",
+    "refuse_long_lines",
+    "refused_record",
+    "stored_fields",
     "sync_folder",
+    "titles_of",
+    "to_text",
+    "types_of",
+    "with_line_feeds",
+    "write_or_reject",
 ]

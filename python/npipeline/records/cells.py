@@ -2,17 +2,21 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from enum import Enum
 from functools import partial
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
+from npipeline.records.annotations import without_none
+from npipeline.records.dates import read_datetime, read_time
+from npipeline.records.kinds import Validated, is_record_class
+
 MISSING_MARKERS = ("NA", "N/A", "NULL", "\\N")
+MISSING_VALUE = "the value is missing. To allow that, add `| None` to the field's type"
 
 _BOOLEANS = {"true": True, "yes": True, "t": True, "y": True, "1": True} | dict.fromkeys(
     ("false", "no", "f", "n", "0"), False
@@ -48,8 +52,14 @@ class CellFormat:
         Before it comes what the core may try first for a plain spelling: a type, a function
         that is native, or `None`.
         """
-        annotation, is_optional = _without_none(annotation)
-        parse = self._parser(annotation)
+        is_validated = isinstance(annotation, Validated)
+        annotation, is_optional = without_none(annotation)
+        try:
+            parse = self._parser(annotation)
+        except TypeError:
+            if not is_validated:
+                raise
+            annotation = parse = str
         markers = {"", *(MISSING_MARKERS if self.missing is None else self.missing)}
         if self.missing is None:
             markers -= _texts_of(annotation, markers)
@@ -62,9 +72,7 @@ class CellFormat:
                 return parse(text)
             if is_optional:
                 return None
-            raise ValueError(
-                "the value is missing. To allow that, add `| None` to the field's type"
-            )
+            raise ValueError(MISSING_VALUE)
 
         if parse is str:
             return (str if not is_optional or markers == {""} else None), read
@@ -93,10 +101,10 @@ class CellFormat:
             bool: _bool,
             datetime: self._datetime,
             date: self._date,
-            time: _time,
+            time: read_time,
             UUID: UUID,
         }
-        if annotation not in parsers:
+        if not isinstance(annotation, Hashable) or annotation not in parsers:
             raise TypeError(f"a cell of text cannot hold {annotation!r}")
         return parsers[annotation]
 
@@ -135,31 +143,13 @@ class CellFormat:
         return number
 
     def _datetime(self, text: str) -> datetime:
-        if self.date_format is not None:
-            try:
-                return datetime.strptime(text, self.date_format)
-            except ValueError:
-                pass
-        try:
-            return datetime.fromisoformat(text)
-        except ValueError:
-            expected = f" or {self.date_format!r}" if self.date_format else ". Set date_format="
-            raise ValueError(f"this is not a date in ISO format{expected}") from None
+        return read_datetime(text, self.date_format)
 
     def _date(self, text: str) -> date:
         moment = self._datetime(text)
         if moment.time() != time():
             raise ValueError("this has a time of day, which a date would lose")
         return moment.date()
-
-
-def _without_none(annotation: Any) -> tuple[Any, bool]:
-    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
-    others = [member for member in members if member is not NoneType]
-    single = others[0] if len(others) == 1 else annotation
-    while hasattr(single, "__supertype__"):  # A `NewType`.
-        single = single.__supertype__
-    return single, len(others) < len(members)
 
 
 def _texts_of(annotation: Any, markers: set[str]) -> set[str]:
@@ -188,20 +178,15 @@ def _bool(text: str) -> bool:
     return _BOOLEANS[text.lower()]
 
 
-def _time(text: str) -> time:
-    try:
-        return time.fromisoformat(text)
-    except ValueError:
-        raise ValueError("this is not a time in ISO format") from None
-
-
 def to_text(value: object) -> str:
     """Spell a value so that it reads back the same. Raises `ValueError` if no cell can hold it."""
     if isinstance(value, Enum):
         return to_text(value.value)
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, Collection) and not isinstance(value, str):
+    if (isinstance(value, Collection) and not isinstance(value, str)) or is_record_class(
+        type(value)
+    ):
         raise ValueError(f"a cell cannot hold a {type(value).__name__}. Turn it into text first")
     if type(value).__str__ is object.__str__ and not isinstance(value, int | float):
         raise ValueError(f"a {type(value).__name__} has no text form. Turn it into text first")

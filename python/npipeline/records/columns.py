@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from npipeline.model.errors import RecordError, abbreviate
-from npipeline.records.fields import Field
+from npipeline.records.kinds import Field
 
 
+@lru_cache(maxsize=4096)
 def _key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
@@ -22,13 +24,15 @@ def match_columns(
     found: dict[str, list[int]] = {}
     for index, title in enumerate(header):
         found.setdefault(_key(title), []).append(index)
-    wanted = [overrides.get(field.name, field.name) for field in fields]
+    wanted = [overrides.get(field.name, field.column) for field in fields]
     keys = [_key(name) for name in wanted]
 
     indexes: list[int | None] = []
     problems = []
     for field, name, key in zip(fields, wanted, keys, strict=True):
         matches = found.get(key, [])
+        if not matches and field.alias and field.name not in overrides:
+            matches = found.get(_key(field.name), [])
         # Exact spelling decides only where the record itself tells the columns apart.
         if field.name in overrides or keys.count(key) > 1:
             matches = [index for index in matches if header[index].strip() == name] or matches

@@ -14,24 +14,33 @@ _BYTE_ORDER_MARK = "\ufeff"
 
 
 class TextReader:
-    """Decodes an open file. An offset counts the bytes, as UTF-8, of the text that it has given."""
+    """Decodes an open file. An offset counts the bytes, as UTF-8, of the text that it has given.
+
+    Attributes:
+        keeps_places: Whether `place_of` may be called.
+    """
 
     def __init__(
         self, file: IO[bytes], name: str, encoding: str, keeps_places: bool = False
     ) -> None:
         self._file = file
-        self._name = name
+        self.name = name
         self._encoding = encoding
-        self._keeps_places = keeps_places
+        self.keeps_places = keeps_places
         self._decoder = codecs.getincrementaldecoder(encoding)()
         self._bytes_read = 0
         self._unread = ""
         # The offset, the byte and the decoder's state at the start of each recent block.
         self._blocks: list[tuple[int, int, tuple[bytes, int]]] = []
 
-    def sample(self, size: int) -> str:
-        """Give the start of the text, which the first `read` gives again."""
+    def sample(self, size: int, is_patient: bool = False) -> str:
+        """Give the start of the text, which the first `read` gives again.
+
+        A pipe gives what it has, unless this `is_patient` and waits for the whole size.
+        """
         state, text = self._decoder.getstate(), self._decode(size)
+        while is_patient and self._bytes_read < size and (more := self._decode(size)):
+            text += more
         self._unread = text.removeprefix(_BYTE_ORDER_MARK)
         self._blocks = [(0 if text == self._unread else -len(codecs.BOM_UTF8), 0, state)]
         if "\0" in self._unread[:4]:
@@ -41,9 +50,13 @@ class TextReader:
     def read(self, size: int, offset: int) -> str:
         """Give the text at `offset`, which is where the last ended. It is empty at the end."""
         text, self._unread = self._unread, ""
-        if not text and self._keeps_places:
+        if not text and self.keeps_places:
             self._blocks.append((offset, self._bytes_read, self._decoder.getstate()))
         return text or self._decode(size)
+
+    def size_of(self, text: str) -> int:
+        """Give how far a text moves the offset, which matters only if it `keeps_places`."""
+        return len(text.encode() if self.keeps_places and not text.isascii() else text)
 
     def place_of(self, offset: int) -> Place:
         """Give what `seek` takes. No earlier offset may be asked for after this."""
@@ -82,5 +95,5 @@ class TextReader:
         return RecordError(
             f"this is not {self._encoding} text: {reason}. Set encoding= to what the file uses, "
             "such as 'cp1252' or 'utf-16'",
-            self._name,
+            self.name,
         )

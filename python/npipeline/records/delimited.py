@@ -1,6 +1,5 @@
 """Reading and writing delimited text, on the native reader and writer."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -8,17 +7,17 @@ from numbers import Number
 from typing import IO, Any, NoReturn
 
 from npipeline._core import CsvReader, CsvWriter
-from npipeline.model.checkpoints import SAFE_POINT
 from npipeline.model.context import PipelineContext
 from npipeline.model.errors import RecordError
 from npipeline.records.cells import CellFormat, to_text
-from npipeline.records.columns import match_columns
+from npipeline.records.chunks import summons_of
 from npipeline.records.decoding import Place, TextReader
-from npipeline.records.fields import Field, RecordType
+from npipeline.records.fields import RecordType
+from npipeline.records.header import MOST_TITLE_ROWS, Header, is_header, titles_of
+from npipeline.records.lines import MAX_RECORD_SIZE
 from npipeline.records.rows import Row, RowLayout
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 20
 _SAMPLE_SIZE = 64 * 1024
 
 
@@ -34,7 +33,7 @@ class DelimitedFormat:
     missing: Collection[str] | None = None
     header: bool = True
     columns: Mapping[str, str] = field(default_factory=dict)
-    max_record_size: int = 64 * 2**20
+    max_record_size: int = MAX_RECORD_SIZE
 
 
 class DelimitedReader:
@@ -54,8 +53,7 @@ class DelimitedReader:
     ) -> None:
         self._text = TextReader(file, name, form.encoding, context.checkpoints is not None)
         self._reader = _Table(self._text, name, form, context).records(position)
-        if context._state is not None:
-            self._reader.give_safe_points(context._state, SAFE_POINT)
+        self._reader.give_safe_points(summons_of(context))
 
     def __iter__(self) -> Iterator[Any]:
         return self._reader
@@ -98,12 +96,10 @@ class _Table:
         self._name = name
         self._form = form
         self._reject = context.reject
-        self._titles: list[str] = []
-        self._indexes: list[int | None] = []
 
     def records(self, position: tuple[Place, int] | None) -> CsvReader:
         form = self._form
-        delimiter, title_rows = self._find_header(self._text.sample(_SAMPLE_SIZE))
+        delimiter, title_rows = self._find_header(self._text.sample(_SAMPLE_SIZE, is_patient=True))
         reader = CsvReader(self, ord(delimiter), form.max_record_size)
         for _ in range(title_rows):
             reader.peek()
@@ -126,75 +122,35 @@ class _Table:
         form = self._form
         candidates = {each: _first_rows(sample, each) for each in form.delimiter or _DELIMITERS}
         if form.record and form.header:
-            for number in range(_MOST_TITLE_ROWS + 1):
+            for number in range(MOST_TITLE_ROWS + 1):
                 for delimiter, rows in candidates.items():
-                    if number < len(rows) and self._is_header(form.record, rows[number]):
+                    if number < len(rows) and is_header(form.record, rows[number], form.columns):
                         return delimiter, number
 
-        def fit(delimiter: str) -> tuple[bool, bool]:
+        def fit(delimiter: str) -> tuple[bool, bool, bool]:
             widths = [len(row) for row in candidates[delimiter]] or [0]
             # The sample may end in the middle of its last row.
             whole = widths[:-1] if len(sample) >= _SAMPLE_SIZE // 4 else widths
-            return widths[0] > 1 and len(set(whole)) <= 1, widths[0] > 1
+            # As one column, a table under a title would pass for good rows.
+            is_titled = len(whole) > 2 and whole[-1] > 1 and set(whole) == {1, whole[-1]}
+            is_titled = is_titled and whole == sorted(whole) and whole[-2] > 1
+            return widths[0] > 1 and len(set(whole)) <= 1, widths[0] > 1, is_titled
 
         return max(candidates, key=fit), 0
 
-    def _is_header(self, record: RecordType, cells: list[str]) -> bool:
-        try:
-            indexes = match_columns(record.fields, cells, self._form.columns)
-        except RecordError:
-            return False
-        return any(index is not None for index in indexes)
-
     def _bind(self, reader: CsvReader, cells: list[str], delimiter: str) -> None:
         form = self._form
-        self._titles = [str(number) for number in range(1, len(cells) + 1)]
-        if form.header:
-            self._titles = [cell.strip() for cell in cells]
-            # Spreadsheets save separators for empty columns at the right.
-            while len(self._titles) > 1 and not self._titles[-1]:
-                self._titles.pop()
-        maker: object
-        if form.record is None:
-            fields = self._text_fields()
-            method, maker = "dict", dict.fromkeys(each.name for each in fields)
-        else:
-            fields = form.record.fields
-            self._indexes = self._match(fields)
-            absent = [each for each, at in zip(fields, self._indexes, strict=True) if at is None]
-            method, maker = form.record.maker(absent)
+        titles = titles_of(cells) if form.header else [str(n + 1) for n in range(len(cells))]
+        untyped = str if form.missing is None else str | None
+        self._header = header = Header(titles, form.record, form.columns, untyped, form.header)
         spelling = CellFormat(delimiter, form.decimal, form.date_format, form.missing)
         columns = [
             (None, None, each.default)
             if index is None
             else (index, *spelling.reader(each.annotation))
-            for each, index in zip(fields, self._indexes, strict=True)
+            for each, index in zip(header.fields, header.indexes, strict=True)
         ]
-        reader.bind(len(self._titles), columns, method, maker, [each.name for each in fields])
-
-    def _text_fields(self) -> list[Field]:
-        for title, count in Counter(self._titles).items():
-            if count > 1:
-                raise RecordError(f"{count} columns are called {title!r}, and a dict can hold one")
-        renamed = [Field(name, str) for name in self._form.columns]
-        indexes = match_columns(renamed, self._titles, self._form.columns)
-        names = dict(zip(indexes, self._form.columns, strict=True))
-        self._indexes = list(range(len(self._titles)))
-        keys = [names.get(index, title) for index, title in enumerate(self._titles)]
-        if len(set(keys)) < len(keys):
-            raise RecordError(f"columns= gives two columns one name, in {keys}")
-        return [Field(key, str if self._form.missing is None else str | None) for key in keys]
-
-    def _match(self, fields: list[Field]) -> list[int | None]:
-        width = len(self._titles)
-        if not self._form.header:
-            if any(each.is_required for each in fields[width:]):
-                raise RecordError(f"the record has {len(fields)} fields, but the row {width} cells")
-            return [index if index < width else None for index in range(len(fields))]
-        indexes = match_columns(fields, self._titles, self._form.columns)
-        if all(index is None for index in indexes):
-            raise RecordError(f"no field has a column. The columns are {self._titles}")
-        return indexes
+        reader.bind(len(titles), columns, *header.shape)
 
     # What the native reader calls.
 
@@ -204,16 +160,19 @@ class _Table:
     def bad_row(
         self, line: int, cells: list[str], field: int | None, error: Exception | None
     ) -> None:
-        index = None if field is None else self._indexes[field]
+        header = self._header
         if error is None:
-            reason = f"this row has {len(cells)} cells, but the first has {len(self._titles)}"
-            problem = RecordError(reason, self._name, line)
-        elif index is None:
-            problem = RecordError(f"{type(error).__name__}: {error}", self._name, line)
-            problem.__cause__ = error
-        else:
-            problem = RecordError(str(error), self._name, line, self._titles[index], cells[index])
-        self._reject(cells, problem)
+            reason = f"this row has {len(cells)} cells, but the first has {len(header.titles)}"
+            if len(header.titles) == 1 and self._form.record is None:
+                reason += (
+                    ". If that is a title, give a record class, by which to find the header. If "
+                    "there is only one column, set delimiter= to a character that no cell holds"
+                )
+            self._reject(cells, RecordError(reason, self._name, line))
+            return
+        index = None if field is None else header.indexes[field]
+        value = None if index is None else cells[index]
+        self._reject(cells, header.error(error, self._name, line, field, value))
 
     def damaged(self, line: int, is_too_large: bool) -> NoReturn:
         reason = "a quote opens in this row and is not closed"
@@ -228,7 +187,7 @@ class _Table:
 def _first_rows(sample: str, delimiter: str) -> list[list[str]]:
     reader = CsvReader(_Sample(sample), ord(delimiter), len(sample) * 4)
     rows: list[list[str]] = []
-    while len(rows) <= _MOST_TITLE_ROWS and (row := reader.peek()):
+    while len(rows) <= MOST_TITLE_ROWS and (row := reader.peek()):
         rows.append(row[1])
         reader.skip()
     return rows
@@ -241,7 +200,6 @@ class DelimitedWriter:
     """
 
     def __init__(self, layout: RowLayout, name: str, delimiter: str, for_spreadsheet: bool) -> None:
-        self.columns = layout.columns
         self._layout = layout
         self._name = name
         self._for_spreadsheet = for_spreadsheet

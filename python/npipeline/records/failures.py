@@ -1,11 +1,11 @@
 """A `Failure` as a row that any sink can write, whatever its item is."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from npipeline.model.failure import Failure
 from npipeline.records.cells import to_text
+from npipeline.records.kinds import is_record_class, stored_fields
 
 
 def as_plain_values(failure: Failure) -> dict[str, str | int]:
@@ -13,7 +13,7 @@ def as_plain_values(failure: Failure) -> dict[str, str | int]:
     error, item = failure.error, failure.item
     message = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     return {
-        "item": _encodable(item if isinstance(item, str) else _as_json(item)),
+        "item": _encodable(item if isinstance(item, str) else as_json(item)),
         "error": _encodable(message),
         "node": failure.node,
         "position": failure.position,
@@ -21,7 +21,8 @@ def as_plain_values(failure: Failure) -> dict[str, str | int]:
     }
 
 
-def _as_json(item: object) -> str:
+def as_json(item: object) -> str:
+    """Give anything as one line: of JSON if it can be, and otherwise its `repr`."""
     import json
 
     try:
@@ -31,8 +32,8 @@ def _as_json(item: object) -> str:
 
 
 def _simplified(value: Any) -> object:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if is_record_class(type(value)):
+        return {each.column: getattr(value, each.name, None) for each in stored_fields(type(value))}
     if isinstance(value, Mapping):
         return dict(value)
     try:

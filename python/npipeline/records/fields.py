@@ -1,79 +1,71 @@
-"""The fields of a record class, and the quickest way to make an instance."""
+"""A record class, and the quickest way to make an instance."""
 
 import dataclasses
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, get_type_hints
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from npipeline.model.copying import is_named_tuple, is_plain_class
-
-REQUIRED: Any = object()
-
-
-@dataclass(frozen=True)
-class Field:
-    """A constructor parameter of a record.
-
-    Attributes:
-        default: `REQUIRED`, or its value when it is left out. For a default that is made for each
-            record, this is the marker that the constructor takes for it.
-    """
-
-    name: str
-    annotation: Any
-    default: Any = REQUIRED
-
-    @property
-    def is_required(self) -> bool:
-        """Whether it has no default."""
-        return self.default is REQUIRED
+from npipeline.records.kinds import (
+    KINDS,
+    OMITTED,
+    Field,
+    given_fields,
+    is_model,
+    is_record_class,
+    is_typed_dict,
+)
 
 
 class RecordType:
-    """A dataclass or `NamedTuple` class, as connectors see it.
+    """A dataclass, `NamedTuple`, `TypedDict`, `Struct`, attrs class or model, as sources see it.
 
     Attributes:
         fields: What its constructor takes, in order.
     """
 
     def __init__(self, cls: type) -> None:
-        if not isinstance(cls, type) or not (dataclasses.is_dataclass(cls) or is_named_tuple(cls)):
-            raise TypeError(f"record must be a dataclass or a NamedTuple class, got {cls!r}")
+        if not is_record_class(cls):
+            raise TypeError(f"record must be {KINDS}, got {cls!r}")
         self.cls = cls
-        hints = get_type_hints(cls)
-        parameters = inspect.signature(cls).parameters.values()
-        self._parameters = [
-            p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        self.fields = [
-            Field(
-                each.name,
-                _unwrap(
-                    hints.get(each.name, Any if each.annotation is each.empty else each.annotation)
-                ),
-                REQUIRED if each.default is each.empty else each.default,
-            )
-            for each in self._parameters
-        ]
+        self.fields = given_fields(cls)
+        self._arguments = {f.name: f.column if is_model(cls) else f.name for f in self.fields}
 
-    def maker(self, defaulted: list[Field]) -> tuple[str, Callable[..., Any]]:
-        """Say how the core makes a record from a value for each field.
+    def make(self, values: Mapping[str, Any]) -> Any:
+        """Call the class with some of its fields, by name."""
+        return self.cls(**{self._arguments[name]: value for name, value in values.items()})
+
+    def maker(self, defaulted: list[Field]) -> tuple[str, Any]:
+        """Say how the core makes a record from a value for each field, even those `defaulted`.
 
         The constructor is bypassed only where it would do nothing but store the values.
         """
-        cls, names = self.cls, [field.name for field in self.fields]
+        cls, names = self.cls, list(self._arguments)
+        omits = any(each.default is OMITTED for each in defaulted)
+        if is_typed_dict(cls) and not omits:
+            return "dict", dict.fromkeys(names)
         if is_named_tuple(cls) and _has_generated_new(cls):
             return "tuple", cls
         if _only_stores(cls, names, defaulted):
             return "fields", cls
-        if any(each.kind is each.KEYWORD_ONLY for each in self._parameters):
-            return "call", lambda *values: cls(**dict(zip(names, values, strict=True)))
-        return "call", cls
+        return "call", self._call_by_name() if omits or not _takes_all_in_order(cls) else cls
+
+    def _call_by_name(self) -> Callable[..., Any]:
+        cls, arguments = self.cls, list(self._arguments.values())
+        return lambda *values: cls(
+            **{
+                name: each
+                for name, each in zip(arguments, values, strict=True)
+                if each is not OMITTED
+            }
+        )
 
 
-def _unwrap(annotation: Any) -> Any:
-    return annotation.type if isinstance(annotation, dataclasses.InitVar) else annotation
+def _takes_all_in_order(cls: type) -> bool:
+    if is_model(cls):
+        return False
+    parameters = inspect.signature(cls).parameters.values()
+    return not any(each.kind is each.KEYWORD_ONLY for each in parameters)
 
 
 def _has_generated_new(cls: Any) -> bool:

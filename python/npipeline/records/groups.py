@@ -1,12 +1,11 @@
 """An aggregate's result as a flat row."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from npipeline.model.aggregated import Aggregated, Windowed
-from npipeline.model.copying import is_named_tuple
 from npipeline.model.errors import RecordError
+from npipeline.records.kinds import is_record_class, stored_fields
 
 
 def as_flat_values(group: Aggregated[Any, Any]) -> dict[Any, Any]:
@@ -33,8 +32,6 @@ def _key_columns(group: Aggregated[Any, Any]) -> list[tuple[Any, Any]]:
 def _parts(value: Any, name: str) -> list[tuple[Any, Any]]:
     if isinstance(value, Mapping):
         return list(value.items())
-    if is_named_tuple(type(value)):
-        return list(zip(value._fields, value, strict=True))
-    if dataclasses.is_dataclass(value):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if is_record_class(type(value)):
+        return [(each.column, getattr(value, each.name)) for each in stored_fields(type(value))]
     return [(name, value)]

@@ -1,32 +1,63 @@
 """Turning records into rows of fixed columns."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter, itemgetter
 from typing import Any
 
+from npipeline._core import column_of
 from npipeline.model.aggregated import Aggregated
-from npipeline.model.copying import is_named_tuple
 from npipeline.model.errors import RecordError, abbreviate
 from npipeline.model.failure import Failure
 from npipeline.records.failures import as_plain_values
 from npipeline.records.groups import as_flat_values
+from npipeline.records.kinds import KINDS, is_record_class, stored_fields
 
 Row = tuple[Any, ...]
 
 
-def column_names(record: Any) -> list[Any]:
-    """Give the keys of a dict, or the fields of a dataclass or `NamedTuple` or of its class."""
-    if isinstance(record, Aggregated):
-        return list(as_flat_values(record))
-    cls = record if isinstance(record, type) else type(record)
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    if is_named_tuple(cls):
-        return list(record._fields)
+def as_mapping(record: Any) -> Mapping[Any, Any]:
+    """Give a record's values by their columns' names, or raise `RecordError`."""
     if isinstance(record, Mapping):
-        return list(record)
-    raise RecordError(f"expected a dict, a dataclass or a NamedTuple, got {abbreviate(record)}")
+        return record
+    if isinstance(record, Aggregated):
+        return as_flat_values(record)
+    if isinstance(record, Failure):
+        return as_plain_values(record)
+    if not is_record_class(type(record)):
+        raise RecordError(f"expected a dict, or {KINDS}, got {abbreviate(record)}")
+    values = {each.column: getattr(record, each.name) for each in stored_fields(type(record))}
+    return values | (getattr(record, "__pydantic_extra__", None) or {})
+
+
+def column_names(record: Any) -> list[Any]:
+    """Give the names of the columns of a record, or of a record class."""
+    if is_record_class(record):
+        return [field.column for field in stored_fields(record)]
+    return list(as_mapping(record))
+
+
+def columns_of_class(record: type | None) -> list[str] | None:
+    """Give the columns that a sink's `record=` fixes, if it has one."""
+    if record is not None and not is_record_class(record):
+        raise TypeError(f"record must be {KINDS}, got {record!r}")
+    return None if record is None else column_names(record)
+
+
+def declared_columns(record: Any) -> dict[str, Any]:
+    """Give the annotations that a record, or a record class, has for its columns."""
+    cls = record if isinstance(record, type) else type(record)
+    return {f.column: f.annotation for f in stored_fields(cls)} if _has_fixed_columns(cls) else {}
+
+
+def types_of(values: list[Any]) -> set[type]:
+    """Give the types of many values, quickly. An aware `datetime` counts as a `tzinfo`."""
+    return column_of(values, None)[1]
+
+
+def _has_fixed_columns(cls: Any) -> bool:
+    takes_extra = getattr(cls, "model_config", {}).get("extra") == "allow"
+    return is_record_class(cls) and not issubclass(cls, Aggregated | Failure) and not takes_extra
 
 
 class RowLayout:
@@ -35,9 +66,9 @@ class RowLayout:
     A column that a record lacks is `None`. A key or field without a column is a `RecordError`.
     """
 
-    def __init__(self, columns: Sequence[Any]) -> None:
+    def __init__(self, columns: Iterable[Any]) -> None:
         self.columns = list(columns)
-        self._known = set(columns)
+        self._known = set(self.columns)
         self._getters: dict[type, Callable[[Any], Row]] = {}
         self._get_items = _as_row(itemgetter, self.columns)
 
@@ -48,18 +79,31 @@ class RowLayout:
             getter = self._getters[type(record)] = self._getter_for(record)
         return getter(record)
 
+    def columns_of(self, records: list[Any]) -> list[tuple[list[Any], set[type]]]:
+        """Give each column's values, and their types. An aware `datetime` counts as a `tzinfo`."""
+        classes = types_of(records)
+        selectors: Sequence[object] | None = None
+        if len(classes) == 1 and _has_fixed_columns(type(records[0])):
+            selectors = self._attributes(type(records[0]))
+        elif classes == {dict} and set(map(len, records)) == {len(self.columns)}:
+            selectors = self.columns if all(type(each) is str for each in self.columns) else None
+        if selectors is not None:
+            with suppress(KeyError):
+                return [column_of(records, each) for each in selectors]
+        rows = list(map(self.row, records))
+        return [column_of(rows, index) for index in range(len(self.columns))]
+
     def _getter_for(self, record: Any) -> Callable[[Any], Row]:
         if isinstance(record, Mapping):
             return self._from_mapping
-        if isinstance(record, Aggregated):
-            return lambda group: self._from_mapping(as_flat_values(group))
-        if isinstance(record, Failure):
-            return lambda failure: self._from_mapping(as_plain_values(failure))
-        names = column_names(record)
-        self._refuse_extra(names)
-        if len(names) == len(self.columns):
-            return _as_row(attrgetter, self.columns)
-        return lambda each: tuple(getattr(each, c) if c in names else None for c in self.columns)
+        if _has_fixed_columns(type(record)) and (names := self._attributes(type(record))):
+            return _as_row(attrgetter, names)
+        return lambda each: self._from_mapping(as_mapping(each))
+
+    def _attributes(self, cls: type) -> list[str] | None:
+        """Give the attribute for each column, if the class has just these columns."""
+        names = {field.column: field.name for field in stored_fields(cls)}
+        return [names[each] for each in self.columns] if names.keys() == self._known else None
 
     def _from_mapping(self, record: Mapping[Any, Any]) -> Row:
         if type(record) is dict and len(record) == len(self.columns):

@@ -223,7 +223,9 @@ class Stage(ABC):
                     "discard() instead"
                 )
         except BaseException as error:
-            self.blame(sink.vertex.name, error, _position(sink.state.items_in))
+            self.blame(
+                sink.vertex.name, error, _position(sink.state.items_in - sink.context._behind)
+            )
 
     async def result_of(self, result: Any, hook: str) -> Any:
         """Await what a hook that handles items returned, if it is a coroutine."""

@@ -36,7 +36,10 @@ mod _core {
         channel::{ChannelBase, ChannelCall, ChannelMethod},
         clock::monotonic,
         edge::Edge,
-        records::{CsvReader, CsvWriter},
+        records::{
+            CsvReader, CsvWriter, SafePoints, Shape, column_of, containers_if_finite,
+            count_json_lines, json_element_ends,
+        },
         selector::{Pairing, Selector},
         signal::Signal,
         stage::{Chain, Driver, Pool, Read, Seat, TaskDriver, ThreadDriver, refuse_async},

@@ -7,6 +7,7 @@ pub mod capacity;
 pub mod channel;
 pub mod csv;
 pub mod inputs;
+pub mod json;
 pub mod marker;
 pub mod operator;
 pub mod operators;

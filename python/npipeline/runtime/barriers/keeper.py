@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import pickle
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from npipeline._core import Chain
 from npipeline.graph.operations.sources import Source
 from npipeline.model.checkpoints import Checkpoints
 from npipeline.model.errors import CheckpointError
+from npipeline.runtime.barriers import pickling
 from npipeline.runtime.barriers.bookmark import Bookmark
 from npipeline.runtime.barriers.format import Entry, Status
 from npipeline.runtime.barriers.identity import has_state, shape_of
@@ -22,9 +22,6 @@ from npipeline.runtime.streams import SourceOpener
 
 if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
-
-# Fixed, so that any supported Python reads what another wrote.
-_PICKLE_PROTOCOL = 5
 
 
 class Keeper:
@@ -171,7 +168,7 @@ class Keeper:
         if self._checkpoints is None:
             return (_detached(state),) if self.commits else None
         try:
-            return pickle.dumps(state, _PICKLE_PROTOCOL)
+            return pickling.dumps(state)
         except Exception as error:
             raise CheckpointError(
                 f"the state of {self.member.vertex.name!r} cannot be pickled: {error}. That "
@@ -184,7 +181,7 @@ class Keeper:
 
     def _unpickled(self, pickled: bytes) -> Any:
         try:
-            return pickle.loads(pickled)
+            return pickling.loads(pickled, self._checkpoints)
         except Exception as error:
             raise CheckpointError(
                 f"the saved state of {self.member.vertex.name!r} cannot be unpickled: {error}. "

@@ -147,4 +147,4 @@ class Recovery:
             self.rejected += 1
             return self._state.items_out + self.rejected
         seat = current_seat.get() if self._operation.has_workers else None
-        return seat.position if seat else self._state.items_in
+        return seat.position if seat else self._state.items_in - self._member.context._behind

@@ -10,10 +10,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use super::cells::{Column, new_string};
+use super::safe_points::Summons;
 use super::shape::Shape;
 use crate::call::call_method;
 use crate::object::{Object, Traversal, visit_all};
-use crate::state::{NodeState, Requests};
 
 /// The first read is small, so that a header is found quickly and a small file needs no thread.
 const FIRST_READ: usize = 64 * 1024;
@@ -48,9 +48,7 @@ pub struct CsvReader {
     shape: Option<Shape>,
     width: usize,
     values: Vec<Object>,
-    /// A source, and what to give between two rows when that is summoned.
-    safe_points: Option<(Py<NodeState>, Object)>,
-    was_safe_point: bool,
+    summons: Option<Summons>,
 }
 
 impl CsvReader {
@@ -193,13 +191,12 @@ impl CsvReader {
             shape: None,
             width: 0,
             values: Vec::new(),
-            safe_points: None,
-            was_safe_point: false,
+            summons: None,
         }
     }
 
-    fn give_safe_points(&mut self, source: Py<NodeState>, safe_point: Object) {
-        self.safe_points = Some((source, safe_point));
+    fn give_safe_points(&mut self, summons: Option<Summons>) {
+        self.summons = summons;
     }
 
     /// The offset and line of the next row, once it has read any text.
@@ -241,13 +238,8 @@ impl CsvReader {
 
     fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Object>> {
         while self.reach_row(py)? {
-            if let Some((source, safe_point)) = &self.safe_points {
-                // Never twice running, in case whoever reads this does not pass it on.
-                let is_summoned = source.get().requests.has(Requests::SUMMONS);
-                self.was_safe_point = is_summoned && !self.was_safe_point;
-                if self.was_safe_point {
-                    return Ok(Some(safe_point.clone()));
-                }
+            if let Some(safe_point) = self.summons.as_mut().and_then(Summons::safe_point) {
+                return Ok(Some(safe_point));
             }
             self.row += 1;
             match self.make_record(self.row - 1) {

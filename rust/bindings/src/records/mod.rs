@@ -1,10 +1,16 @@
 //! Turns text into records and back.
 
 mod cells;
+mod columns;
 mod csv_reader;
 mod csv_writer;
+mod json;
+mod safe_points;
 mod shape;
 
+pub use columns::column_of;
 pub use csv_reader::CsvReader;
 pub use csv_writer::CsvWriter;
-pub use shape::{blank_instance, set_field};
+pub use json::{containers_if_finite, count_json_lines, json_element_ends};
+pub use safe_points::SafePoints;
+pub use shape::{Shape, blank_instance, set_field};

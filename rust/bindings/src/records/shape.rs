@@ -6,7 +6,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{PyDict, PyList, PyTuple, PyType};
 
 use crate::call::{self, Raised, owned};
 use crate::object::{Object, Traversal, visit_all};
@@ -44,6 +44,7 @@ enum Method {
     Call,
 }
 
+#[pyclass(frozen, module = "npipeline._core")]
 pub struct Shape {
     method: Method,
     /// The class, a function to call, or for a dict one that already has the keys.
@@ -51,7 +52,9 @@ pub struct Shape {
     names: Vec<Object>,
 }
 
+#[pymethods]
 impl Shape {
+    #[new]
     pub fn new(method: &str, maker: Object, names: Vec<Object>) -> PyResult<Self> {
         let is_class_of = |base: Bound<'_, PyType>| {
             let class = maker.bind().cast::<PyType>().ok();
@@ -75,6 +78,25 @@ impl Shape {
         })
     }
 
+    /// Appends a record for each tuple, which may be longer than is needed. If that raises, the
+    /// length of `records` says for which, and the rest of `rows` is unread.
+    fn extend(&self, records: &Bound<'_, PyList>, rows: &Bound<'_, PyAny>) -> PyResult<()> {
+        let mut values = Vec::with_capacity(self.names.len());
+        for row in rows.try_iter()? {
+            let row = row?.cast_into::<PyTuple>()?;
+            values.clear();
+            values.extend(row.iter().take(self.names.len()).map(Object::from));
+            records.append(self.make(&values)?)?;
+        }
+        Ok(())
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversal {
+        self.visit(visit)
+    }
+}
+
+impl Shape {
     #[inline]
     pub fn make(&self, values: &[Object]) -> PyResult<Object> {
         match self.method {

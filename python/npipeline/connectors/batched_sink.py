@@ -1,0 +1,82 @@
+"""A file sink that turns many records into bytes at once."""
+
+from abc import abstractmethod
+from itertools import islice
+from typing import IO, Any, TypeVar
+
+from npipeline import DataStream, PipelineContext, RecordError
+from npipeline.connectors.file_sink import FileSink
+from npipeline.records import write_or_reject
+
+T = TypeVar("T")
+
+_MOST_RECORDS = 8192
+
+
+class BatchedFileSink(FileSink[T]):
+    """A subclass says how to `encode` a list of records, and finding the bad ones is done for it.
+
+    Attributes:
+        batch_bytes: About how much `encode` should be given work for at a time.
+    """
+
+    batch_bytes = 128 * 1024
+
+    @abstractmethod
+    def encode(self, records: list[T]) -> Any:
+        """Give their bytes. To refuse any, raise `RecordError` and leave `format` as it was."""
+
+    def begin(self, file: IO[bytes]) -> None:
+        """Write what comes before the first record, unless `format` shows that this is a resume."""
+
+    def end(self, file: IO[bytes]) -> None:
+        """Write what comes after the last record."""
+
+    def consume(self, stream: DataStream[T], context: PipelineContext, /) -> None:
+        """Write the records."""
+        self._context, self._held = context, list[T]()
+        self._count = self._size = 0
+        self._last: object = None
+        with self.open(context) as file:
+            self.begin(file)
+            if self.is_whole_output and not self.target.is_stream:
+                self._write_in_batches(stream, file)
+            else:
+                for batch in self.as_they_come(stream):
+                    self._held += batch
+                    self.flush(file)
+                    file.flush()
+            self.end(file)
+        self._last = None
+
+    def flush(self, file: IO[bytes]) -> None:
+        """Write the records that have been read."""
+
+        def write(records: list[T]) -> None:
+            try:
+                data = self.encode(records)
+            except RecordError as error:
+                name = self.target.name
+                raise RecordError(error.reason, name, None, error.column, error.value) from None
+            self._size += file.write(data) or len(data)
+
+        # The list is kept, since a barrier may come while it is being filled.
+        records = self._held.copy()
+        self._held.clear()
+        if records:
+            self._count += len(records)
+            self._last = records[-1]
+            write_or_reject(records, write, self._context)
+
+    def _write_in_batches(self, stream: DataStream[T], file: IO[bytes]) -> None:
+        items, wanted = iter(stream), 1
+        while True:
+            count, size, last = self._count, self._size, self._last
+            self._held.extend(islice(items, wanted))
+            self.flush(file)
+            if self._count == count:
+                return
+            fitting = self.batch_bytes * (self._count - count) // max(self._size - size, 1)
+            # One object that is given again and again may be changed in between.
+            is_reused = count == 0 or (self._last is last and not isinstance(last, str | None))
+            wanted = 1 if is_reused else max(min(2 * wanted, fitting, _MOST_RECORDS), 1)

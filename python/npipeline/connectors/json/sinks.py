@@ -1,0 +1,54 @@
+"""Writing JSON."""
+
+from collections.abc import Mapping
+from typing import IO, Any
+
+from npipeline.connectors.batched_sink import BatchedFileSink
+from npipeline.connectors.json.encoding import json_lines
+from npipeline.connectors.storage import StrPath
+
+
+class JsonLinesSink(BatchedFileSink[Any]):
+    """Writes each item as a line of JSON. The file changes only when the whole run succeeds.
+
+    A value that JSON cannot hold, such as NaN, is a `RecordError`.
+
+    Args:
+        path: A path or a URL, compressed if its suffix says so. `"-"` is standard output.
+        append: Add to the file as items come.
+        storage_options: For fsspec, if the path is a URL.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        append: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(path, append, storage_options)
+
+    def begin(self, file: IO[bytes]) -> None:
+        """Begin on a new line."""
+        self.end_last_line(file)
+
+    def encode(self, records: list[Any]) -> bytes:
+        """Give the lines."""
+        return json_lines(records)
+
+
+class JsonSink(BatchedFileSink[Any]):
+    """Writes the items as one JSON array, a line each, and otherwise as `JsonLinesSink`."""
+
+    def __init__(self, path: StrPath, *, storage_options: Mapping[str, Any] | None = None) -> None:
+        super().__init__(path, False, storage_options)
+
+    def encode(self, records: list[Any]) -> bytes:
+        """Give the elements, each after its bracket or comma."""
+        lines = json_lines(records)[:-1].replace(b"\n", b",\n")
+        has_begun, self.format = self.format, True
+        return (b",\n" if has_begun else b"[\n") + lines
+
+    def end(self, file: IO[bytes]) -> None:
+        """Close the array."""
+        file.write(b"\n]\n" if self.format else b"[]\n")

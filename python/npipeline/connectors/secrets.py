@@ -1,0 +1,70 @@
+"""Keeps the secrets in a URL and in a driver's options out of messages."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+# A password may hold a slash, but a port is no password.
+_USER = re.compile(r"://(?P<user>[^/@:]*)(?::(?!\d+/)(?P<password>.*))?@")
+_QUERY = re.compile(r"\?(?P<query>[^?]*=.*)")
+_SECRET_OPTION = re.compile(r"secret|pass|token|key$|credential|auth|connection_string", re.I)
+_SHORTEST = 4
+
+
+def redacted(url: str) -> str:
+    """Give a URL without its user, password and query."""
+    return _QUERY.sub("", _USER.sub("://", url))
+
+
+class Secrets:
+    """Those of one URL and its options."""
+
+    def __init__(self, url: str, options: Mapping[str, object]) -> None:
+        found = list(_secret_values(options, is_secret=False))
+        if user := _USER.search(url):
+            # A user alone may be a token.
+            found.append(user["password"] or (user["user"] if url.startswith("http") else ""))
+        if query := _QUERY.search(url):
+            values = [pair.partition("=")[2] for pair in query["query"].split("&")]
+            found += [query["query"], *(each for each in values if len(each) >= 4 * _SHORTEST)]
+        spellings = {each for text in found for each in (text, unquote(text))}
+        self._texts = sorted((s for s in spellings if len(s) >= _SHORTEST), key=len, reverse=True)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Replace an error of the block that shows one, or whose causes do."""
+        try:
+            yield
+        except Exception as error:
+            if not self._is_in(error):
+                raise
+            message = f"{type(error).__name__}: {error}"
+            for text in self._texts:
+                message = message.replace(text, "***")
+            is_built_in = isinstance(error, OSError) and type(error).__module__ == "builtins"
+            safe = (type(error) if is_built_in else OSError)(message)
+        else:
+            return
+        try:
+            raise safe
+        finally:
+            safe.__context__ = None
+
+    def _is_in(self, error: BaseException | None) -> bool:
+        seen: list[BaseException] = []
+        while error is not None and error not in seen:
+            if any(text in f"{error} {error!r}" for text in self._texts):
+                return True
+            seen.append(error)
+            error = error.__cause__ or error.__context__
+        return False
+
+
+def _secret_values(options: Mapping[str, object], is_secret: bool) -> Iterator[str]:
+    for name, value in options.items():
+        holds_one = is_secret or bool(_SECRET_OPTION.search(str(name)))
+        if isinstance(value, Mapping):
+            yield from _secret_values(value, holds_one or name == "headers")
+        elif holds_one and isinstance(value, str):
+            yield value
