@@ -7,7 +7,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build servers demo enrich test lint test-rust test-python crashes bench format clean
+.PHONY: build servers demo enrich test lint test-rust test-python crashes fuzz bench format clean
 
 build: $(VENV)/build.installed
 	$(BIN)/maturin develop --release --quiet --extras all
@@ -51,7 +51,10 @@ test-python: build servers $(VENV)/test.installed $(VENV)/flights.installed
 crashes: build $(VENV)/test.installed
 	KILLS=1000 $(BIN)/pytest tests/test_crashes.py -k random_moments -q -s --timeout 0
 
-bench: build servers $(VENV)/bench.installed $(VENV)/flights.installed
+fuzz: build $(VENV)/test.installed
+	FUZZ_SECONDS=600 $(BIN)/pytest tests/test_csv_fuzz.py -q -s --timeout 0
+
+bench: build $(VENV)/bench.installed $(VENV)/flights.installed
 	$(BIN)/pytest benches --benchmark-quiet -q --tb=line
 
 format: $(VENV)/test.installed

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import random
 import stat
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -9,6 +10,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import NamedTuple
 
+import files
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -197,3 +199,13 @@ def test_appending_keeps_the_records_before_a_bad_one(path):
 
 def test_a_number_that_holds_the_delimiter_is_quoted(path):
     assert write(path, [Pair(-1, 2)], delimiter="-") == b'b-a\n"-1"-2\n'
+
+
+def test_floats_and_times_are_spelled_as_python_does(tmp_path):
+    draw = random.Random(1)
+    floats = [draw.uniform(-1, 1) * 10 ** draw.randint(-8, 18) for _ in range(5000)]
+    floats += [0.0, -0.0, 1e-4, 1e15, 5.0]
+    times = [datetime(5, 1, 2, 3, 4, 5), datetime(2024, 12, 31, 23, 59, 59, 1)]
+    files.write([{"a": each} for each in floats + times], CsvSink(tmp_path / "a.csv"))
+    expected = ["a", *map(repr, floats), *map(datetime.isoformat, times)]
+    assert (tmp_path / "a.csv").read_text().split() == expected

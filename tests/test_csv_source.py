@@ -337,3 +337,11 @@ def test_files_are_looked_for_only_when_the_run_starts(tmp_path):
 def test_bad_options_are_refused_when_given(arguments, options, message):
     with pytest.raises((TypeError, ValueError, LookupError), match=message):
         CsvSource(*arguments, **options)
+
+
+def test_a_file_that_two_delimiters_fit_is_not_guessed_at(read):
+    content = "Datum;Betrag, EUR\n1.1.2024;3,50\n"
+    with pytest.raises(RecordError, match="Set delimiter="):
+        read(content)
+    assert read(content, delimiter=";") == [{"Datum": "1.1.2024", "Betrag, EUR": "3,50"}]
+    assert read('1,"a;b"\n', header=False) == [{"1": "1", "2": "a;b"}]

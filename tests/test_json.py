@@ -2,10 +2,11 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import msgspec
 import pytest
 from files import JSON, JSON_LINES, name_of, read, read_past_errors, write
 from hypothesis import given, settings
@@ -173,3 +174,36 @@ def test_what_json_cannot_hold_is_an_error(form, path, value):
 def test_appending_begins_on_a_new_line(path):
     write([2], JsonLinesSink(saved(path, "1"), append=True))
     assert path.read_text() == "1\n2\n"
+
+
+def test_a_blank_line_does_not_hide_two_values_on_another(path):
+    good, (error,) = read_past_errors(JsonLinesSource(saved(path, "{}{}\n\n3\n")))
+    assert (good, error.line) == ([3], 1)
+
+
+@both
+def test_the_end_of_a_day_stays_in_that_day(form, path):
+    record = make_dataclass("Record", [("at", datetime)])
+    saved(path, joined(form, ['{"at": "2024-03-04T23:59:59.9999999"}'] * 3))
+    assert read(form.source(path, record)) == [record(datetime(2024, 3, 4, 23, 59, 59, 999999))] * 3
+
+
+class Cat(msgspec.Struct, tag=True):
+    name: str
+
+
+class Dog(msgspec.Struct, tag=True):
+    name: str
+
+
+@dataclass
+class Pug:
+    name: str
+    wrinkles: int
+
+
+@pytest.mark.parametrize("pet", [Cat("a"), Dog("b"), Pug("c", 3)], ids=repr)
+def test_a_union_of_records_goes_by_tag_and_by_keys(path, pet):
+    record = make_dataclass("Home", [("pet", Cat | Dog | Pug)])
+    write([record(pet)], JsonLinesSink(path))
+    assert read(JsonLinesSource(path, record)) == [record(pet)]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from files import SHARED_DATA, read, read_past_errors, write
-from npipeline import RecordError
+from npipeline import PipelineBuilder, PipelineRunner, RecordError
 from npipeline.connectors.parquet import ParquetSink, ParquetSource
 from recoverable import contents
 from sql import database
@@ -169,16 +169,18 @@ def test_a_folders_columns_keep_their_types(path):
     (path / "_SUCCESS").touch()
     assert read(ParquetSource(path)) == list(map(vars, SALES))
     assert read(ParquetSource(path / "*" / "*" / "*.parquet", Sale)) == SALES
+    assert read(ParquetSource(path / "year=2023", Sale)) == SALES[:1]
 
 
-def test_a_folder_is_replaced_whole_unless_it_holds_something_else(path):
+@pytest.mark.parametrize("other", ["notes.txt", "customers.parquet"])
+def test_a_folder_is_replaced_whole_unless_it_holds_something_else(path, other):
     for sales in (SALES, SALES[:1]):
         write(sales, ParquetSink(path, partition_by="year"))
     assert read(ParquetSource(path, Sale)) == SALES[:1]
     assert list(path.parent.iterdir()) == [path]
-    (path / "notes.txt").write_text("mine")
+    (path / other).write_text("mine")
     before = contents(path)
-    with pytest.raises(FileExistsError, match=r"notes\.txt"):
+    with pytest.raises(FileExistsError, match=other):
         write(SALES, ParquetSink(path, partition_by="year"))
     assert contents(path) == before
 
@@ -188,3 +190,35 @@ def test_another_kind_of_file_is_named(path, data):
     path.write_bytes(data)
     with pytest.raises(RecordError, match=r"data\.parquet: this cannot be read as Parquet"):
         read(ParquetSource(path))
+
+
+def test_a_file_that_comes_into_the_folder_during_the_run_is_kept(path):
+    def sales():
+        yield from SALES
+        path.mkdir()
+        (path / "notes.txt").touch()
+
+    with pytest.raises(FileExistsError, match="notes"):
+        write(sales(), ParquetSink(path, partition_by="year"))
+    assert list(contents(path.parent)) == [path / "notes.txt"]
+
+
+def test_no_other_sink_may_write_in_the_folder(path):
+    path.mkdir()
+    builder = PipelineBuilder()
+    sales = builder.add_source(SALES)
+    sales.to(ParquetSink(path, partition_by="year"))
+    sales.to(ParquetSink(path / "all.parquet"))
+    with pytest.raises(OSError, match="Another sink"):
+        PipelineRunner().run(builder)
+
+
+@pytest.mark.parametrize("value", ["a\0b", "x" * 300, "__HIVE_DEFAULT_PARTITION__", b"a"], ids=len)
+def test_a_value_that_cannot_name_a_folder_is_refused(path, value):
+    with pytest.raises(RecordError, match="column 'key'"):
+        write([{"key": value, "a": 1}], ParquetSink(path, partition_by="key"))
+
+
+def test_dicts_that_are_all_empty_need_a_type(column):
+    with pytest.raises(RecordError, match="declared as a map"):
+        column([{}])

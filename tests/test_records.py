@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, IntEnum
-from typing import Annotated, Literal, NamedTuple, NewType, NotRequired, TypedDict
+from typing import Annotated, Final, Literal, NamedTuple, NewType, NotRequired, TypedDict
 from uuid import UUID
 
 import attrs
 import msgspec
+import numpy
 import pydantic
 import pytest
 from files import (
@@ -305,3 +306,42 @@ def test_windows_and_failures_are_flat_rows(form, tmp_path):
     assert list(window) == ["k", "start", "end", "count", "total"]
     assert (window["k"], int(window["total"])) == ("a", 1)
     assert (failure["item"], failure["error"][:17]) == ("0", "ZeroDivisionError")
+
+
+class Choosy(pydantic.BaseModel):
+    size: int = pydantic.Field(0, validation_alias=pydantic.AliasChoices("x", "y"))
+    at: pydantic.AwareDatetime | None = None
+
+
+def test_a_model_keeps_all_its_aliases_and_its_own_types(stored):
+    assert read(stored([{"y": 5, "at": None}], Choosy)) == [Choosy(x=5)]
+
+
+def test_an_alias_that_is_a_path_is_refused_and_not_defaulted(form):
+    class Deep(pydantic.BaseModel):
+        size: int = pydantic.Field(0, validation_alias=pydantic.AliasPath("a", "b"))
+
+    with pytest.raises(TypeError, match=r"Deep\.size has an AliasPath"):
+        form.source(form.name, Deep)
+
+
+class Quoted(TypedDict):
+    id: "int"
+    note: "NotRequired[str]"
+
+
+@attrs.define
+class Converted:
+    id: Final[int]
+    size: int | None = attrs.field(converter=attrs.converters.optional(int))
+
+
+def test_annotations_may_be_text_or_wrapped(stored):
+    assert read(stored([{"id": 1}], Quoted)) == [{"id": 1}]
+    assert read(stored([{"id": 1, "size": None}], Converted)) == [Converted(1, None)]
+
+
+def test_numpys_scalars_are_numbers(stored):
+    record = make_dataclass("Record", [("a", int), ("b", float), ("c", bool)])
+    row = {"a": numpy.int64(3), "b": numpy.float32(0.5), "c": numpy.True_}
+    assert read(stored([row], record)) == [record(3, 0.5, True)]

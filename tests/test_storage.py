@@ -17,7 +17,7 @@ from npipeline.connectors.parquet import ParquetSink, ParquetSource
 from npipeline.connectors.storage.compression import compression_of
 from npipeline.connectors.text import LinesSink, LinesSource
 from npipeline.testing import SampleRecord
-from recoverable import Draining, chain
+from recoverable import Draining, Fuse, chain
 from servers import HOST, free_ports
 from support import Boom, unchanged
 
@@ -158,7 +158,13 @@ def test_sftp_trusts_only_a_known_host(sftp, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "url", ["sftp://ada:{}@{}/a.txt", "http://ada:{}@{}/a.txt", "http://{1}/a.txt?token={0}"]
+    "url",
+    [
+        "sftp://ada:{}@{}/a.txt",
+        "sftp://ada@example:{}@{}/a@b.txt",
+        "http://ada:{}@{}/a.txt",
+        "http://{1}/a.txt?token={0}",
+    ],
 )
 @pytest.mark.parametrize("secret", ["hunter2-hunter2-hunter2", "hunter2%40%2F!"])
 def test_a_secret_is_shown_nowhere(url, secret, checkpoints):
@@ -174,3 +180,40 @@ def test_a_secret_is_shown_nowhere(url, secret, checkpoints):
         stored,
     ]
     assert "hunter2" not in repr(shown)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("sftp://ada@corp:p@ss@host/in/bob@x.csv", "sftp://host/in/bob@x.csv"),
+        ("s3://key:se/cret@bucket/a.csv", "s3://bucket/a.csv"),
+        ("sftp://host:22/in/bob@x.csv", "sftp://host:22/in/bob@x.csv"),
+    ],
+)
+def test_a_name_loses_only_its_user(url, shown):
+    assert LinesSink(url).target.name == shown
+
+
+def test_a_name_with_brackets_is_no_pattern(storage):
+    url = f"{storage.url}/r[1].parquet"
+    write([{"a": 1}], ParquetSink(url, storage_options=storage.options))
+    assert storage.traces() == ["r[1].parquet"]
+
+
+def test_a_run_that_failed_just_after_publishing_the_same_bytes_resumes(storage, checkpoints):
+    class Failing(LinesSink):
+        fuse = Fuse("published")
+
+        def publish(self):
+            super().publish()
+            self.fuse("published")
+
+    def run():
+        node = Failing(f"{storage.url}/a.txt", storage_options=storage.options)
+        PipelineRunner(checkpoints=checkpoints).run(chain(["a"], unchanged, node))
+
+    write("a", sink(storage, "a.txt"))
+    with pytest.raises(Boom):
+        run()
+    run()
+    assert (storage.traces(), read(source(storage, "a.txt"))) == (["a.txt"], ["a"])

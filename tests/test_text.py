@@ -1,11 +1,13 @@
 """Lines of text, from files, from standard input, and from a log as it grows."""
 
+import logging.handlers
 import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from files import read, write
@@ -133,7 +135,7 @@ def test_a_resume_reads_the_rotations_that_it_missed(checkpoints):
         expect("one")
     for number, line in ((2, "two\n"), (1, "three\n")):
         add(line)
-        os.utime(LOG, (1000 - number, 1000 - number))
+        os.utime(LOG, (1000, 1000))
         LOG.rename(f"app.log.{number}")
     add("four\n")
     with following(checkpoints=checkpoints) as expect:
@@ -154,3 +156,28 @@ def test_a_resume_is_refused_if_its_place_is_gone(checkpoints):
 def test_only_a_plain_file_can_be_followed(path):
     with pytest.raises(ValueError, match="only local files"):
         LinesSource(path, follow=True)
+
+
+def test_a_resume_knows_a_log_that_was_still_empty(checkpoints, monkeypatch):
+    add("")
+    with monkeypatch.context() as patch, following(checkpoints=checkpoints):
+        patch.setattr(
+            "npipeline.connectors.following.open_successor", look := Mock(return_value=None)
+        )
+        wait_until(lambda: look.called)
+    add("one\n")
+    LOG.rename("app.log.2024-03-05T10")
+    add("two\n")
+    with following(checkpoints=checkpoints) as expect:
+        expect("one", "two")
+
+
+def test_no_line_is_lost_or_repeated_however_quickly_the_log_rotates():
+    add("first\n")
+    handler = logging.handlers.RotatingFileHandler(LOG, maxBytes=100, backupCount=200)
+    lines = [f"line {number}" for number in range(1000)]
+    with closing(handler), following() as expect:
+        expect("first")
+        for line in lines:
+            handler.emit(logging.makeLogRecord({"msg": line}))
+        expect(*lines)

@@ -61,6 +61,9 @@ MARCH_4 = date(2024, 3, 4)
         ("1e+05", 100_000),
         ("3.0", 3),
         ("1,5", 1.5),
+        ("-1\xa0234,5", -1234.5),
+        ("1'234'567", 1_234_567),
+        ("20240304", MARCH_4),
         ("1.234,50", Decimal("1234.50")),
         ("1,234.50", Decimal("1234.50")),
         *((each, MARCH_4) for each in ("2024-03-04", "2024/03/04", "2024/3/4", "04.03.2024")),
@@ -79,7 +82,7 @@ def test_a_spelling_with_one_meaning_is_read(cell, text, expected):
     assert (value, type(value)) == (expected, type(expected))
 
 
-@pytest.mark.parametrize("text", ["", "NA", "N/A", "NULL", "\\N"])
+@pytest.mark.parametrize("text", ["", "NA", "N/A", "n/a", "NULL", "\\N"])
 def test_a_marker_is_none_except_in_text(cell, text):
     assert cell(text, date | None) is None
     assert cell(text, str | None) == (text or None)
@@ -106,7 +109,25 @@ def test_an_ambiguous_one_names_the_option_that_settles_it(
 
 @pytest.mark.parametrize(
     ("text", "annotation"),
-    [("3.5", int), ("31.02.2024", date), ("4 Marsh 2024", date), ("13:05 pm", time), ("", int)],
+    [
+        ("3.5", int),
+        ("31.02.2024", date),
+        ("4 Marsh 2024", date),
+        ("13:05 pm", time),
+        ("", int),
+        *[
+            (each, datetime)
+            for each in (
+                "1701011200000",
+                "2024-03-04 10.30",
+                "2024-03-04+02:00",
+                "2024-02-30T00:00:00",
+            )
+        ],
+        *[(each, time) for each in ("09.30", "09:30.5", "20240304", "1" + " " * 30_000 + "x")],
+        ("1710121234", date),
+    ],
+    ids=lambda each: str(each)[:20],
 )
 def test_one_with_no_meaning_is_refused(cell, text, annotation):
     with pytest.raises(RecordError, match="line 2, column 'value'"):
@@ -121,3 +142,29 @@ def test_without_a_header_fields_take_the_columns_in_order(table):
 def test_a_dict_loses_no_value_under_a_title(table):
     with pytest.raises(RecordError, match="title, give a record class"):
         table([["Orders"], ["name", "amount"], ["Ada", "1"]])
+
+
+def test_a_number_may_be_the_marker(table):
+    rows = [["customer_name", "amount"], ["Ada", -999]]
+    assert table(rows, Order, missing=["-999"]) == [Order("Ada", None)]
+    assert table(rows, missing=["-999"]) == [{"customer_name": "Ada", "amount": None}]
+
+
+def test_the_header_is_the_row_that_names_the_most_fields(table):
+    record = make_dataclass("Person", [("name", str), ("age", int | None, None)])
+    assert table([["Name", "Staff"], ["name", "age"], ["Ada", "3"]], record) == [record("Ada", 3)]
+    with pytest.raises(RecordError, match=r"line 2.*The columns are \['customer', 'amount'\]"):
+        table([["Report"], ["customer", "amount"]], Order)
+
+
+@pytest.mark.parametrize(
+    ("text", "annotation", "expected"),
+    [
+        ("3", int | float, 3),
+        ("3.5", int | float, 3.5),
+        ("2024-03-04", date | datetime, MARCH_4),
+        ("2024-03-04 05:00", date | datetime, datetime(2024, 3, 4, 5)),
+    ],
+)
+def test_a_union_takes_the_first_type_that_loses_nothing(cell, text, annotation, expected):
+    assert repr(cell(text, annotation)) == repr(expected)

@@ -10,17 +10,17 @@ from npipeline.records import write_or_reject
 
 T = TypeVar("T")
 
-_MOST_RECORDS = 8192
-
 
 class BatchedFileSink(FileSink[T]):
     """A subclass says how to `encode` a list of records, and finding the bad ones is done for it.
 
     Attributes:
         batch_bytes: About how much `encode` should be given work for at a time.
+        batch_records: The most records at a time, which bounds memory when they suddenly grow.
     """
 
     batch_bytes = 128 * 1024
+    batch_records = 1024
 
     @abstractmethod
     def encode(self, records: list[T]) -> Any:
@@ -79,4 +79,4 @@ class BatchedFileSink(FileSink[T]):
             fitting = self.batch_bytes * (self._count - count) // max(self._size - size, 1)
             # One object that is given again and again may be changed in between.
             is_reused = count == 0 or (self._last is last and not isinstance(last, str | None))
-            wanted = 1 if is_reused else max(min(2 * wanted, fitting, _MOST_RECORDS), 1)
+            wanted = 1 if is_reused else max(min(32 * wanted, fitting, self.batch_records), 1)

@@ -8,7 +8,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any, TypeVar
 
 from npipeline import CheckpointError, Checkpoints, DataStream, PipelineContext, SinkNode
@@ -205,8 +205,9 @@ class FileSink(SinkNode[T]):
 
     def _was_published(self, state: dict[str, Any]) -> bool:
         """The run may have been killed just after that."""
-        is_due = state["is_complete"] and not self.append
-        return bool(is_due and self.target.version() not in (None, state["replaced"]))
+        version = self.target.version() if state["is_complete"] and not self.append else None
+        # Only publishing removes a spool, and a server may give the new file the old one's stamp.
+        return version is not None and (self._is_spooled or version != state["replaced"])
 
     @contextmanager
     def _adding(self) -> Iterator[IO[bytes]]:
@@ -256,7 +257,9 @@ class FileSink(SinkNode[T]):
         target = self.target
         claim = str(target.resolved()) if isinstance(target, LocalFile) else target.name
         with _claims_lock:
-            if claim in _claimed:
+            # A folder is replaced with all that is in it.
+            parts = PurePath(claim)
+            if any(parts.is_relative_to(c) or PurePath(c).is_relative_to(parts) for c in _claimed):
                 raise OSError(errno.EBUSY, "Another sink is already writing", target.name)
             _claimed.add(claim)
         self._claim = claim

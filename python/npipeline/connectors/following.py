@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
 from npipeline import CheckpointError, PipelineContext, RecordError
+from npipeline.connectors.rotations import open_successor, rotations
 from npipeline.connectors.storage import LocalFile, StoredFile
 from npipeline.connectors.storage.compression import compression_of
 from npipeline.records import Chunk, ChunkedReading, refuse_long_lines, with_line_feeds
@@ -59,13 +59,21 @@ class Follower:
         self._context = context
         self._file: IO[bytes] | None = None
         self._reading = ChunkedReading(self._chunks, context, position)
-        self.position = self._reading.position
+        self._start = _Place()
+        self._next: IO[bytes] | None = None
+
+    def position(self) -> Any:
+        """Give where to go on. Even before a first line, that says which file."""
+        place, count = self._reading.position()
+        return place or tuple(self._start), count
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self._hold(None)
+        if self._next:
+            self._next.close()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._reading)
@@ -78,22 +86,26 @@ class Follower:
                 f"{self._path} has changed since the checkpoint, and no rotated file beside it "
                 "that is not compressed holds what it did"
             )
-        successor: Path | None = None
+        self._start = place._replace(inode=os.fstat(file.fileno()).st_ino)
         while not self._context.cancellation.cancelled:
-            data = self._read(file, place, is_last=successor is not None)
+            data = self._read(file, place, is_last=self._next is not None)
             if not place.fits(file):
-                file, place, successor = *self._after_truncation(place), None
+                file, place = self._after_truncation(place)
             elif data:
                 lines, tail = self._decode(data, place), data[-_TAIL:]
                 end, inode = place.offset + len(data), os.fstat(file.fileno()).st_ino
                 known = end - len(tail), len(tail), zlib.crc32(tail), inode
                 yield Chunk((place.offset, place.line, *known), lines)
                 place = _Place(end, place.line + len(lines), *known)
-            elif successor:
-                file, place, successor = self._hold(successor) or file, _Place(), None
-            elif not (successor := self._successor(file)):
-                yield Chunk(None, [])
-                self._context.cancellation.wait(_POLL)
+            elif self._next:
+                file.close()
+                self._file = file = self._next
+                self._next, place = None, _Place()
+            else:
+                self._next = open_successor(self._path, os.fstat(file.fileno()))
+                if self._next is None:
+                    yield Chunk(None, [])
+                    self._context.cancellation.wait(_POLL)
 
     def _read(self, file: IO[bytes], place: _Place, is_last: bool) -> bytes:
         """Give whole lines. The last of a file that is finished needs no line end."""
@@ -125,21 +137,11 @@ class Follower:
         self._file = file
         return file
 
-    def _rotations(self) -> list[tuple[Path, os.stat_result]]:
-        """Give the files such as `app.log.1` and `app.log-20240304.gz`, oldest first."""
-        pattern = re.compile(re.escape(self._path.name) + r"[-_.][-_.\d]*\d(\.[a-z]+\d?)?")
-        found = []
-        for path in self._path.parent.iterdir():
-            if (match := pattern.fullmatch(path.name)) and (
-                not match[1] or compression_of(path.name)
-            ):
-                with suppress(FileNotFoundError):
-                    found.append((path, path.stat()))
-        return sorted(found, key=lambda each: each[1].st_mtime_ns)
-
     def _find(self, place: _Place, but_for_own_name: bool = False) -> IO[bytes] | None:
         """Open the file that has this place: the same one if it is there, or else a copy."""
-        paths = [path for path, _ in reversed(self._rotations()) if not compression_of(path.name)]
+        paths = [
+            path for path, _ in reversed(rotations(self._path)) if not compression_of(path.name)
+        ]
         fitting = []
         for path in paths if but_for_own_name else [self._path, *paths]:
             with suppress(FileNotFoundError), open(path, "rb") as file:
@@ -154,20 +156,3 @@ class Follower:
         file = self._hold(self._path)
         assert file is not None
         return file, _Place()
-
-    def _successor(self, file: IO[bytes]) -> Path | None:
-        """Give the file to read after this one, once its writer has gone on to that."""
-        own = os.fstat(file.fileno())
-        try:
-            current = self._path.stat()
-        except FileNotFoundError:
-            return None
-        if os.path.samestat(own, current) or not current.st_size:
-            return None
-        for path, status in self._rotations():
-            if status.st_mtime_ns > own.st_mtime_ns and not os.path.samestat(status, current):
-                if not compression_of(path.name):
-                    return path
-                if own.st_nlink:
-                    raise OSError(f"{path} was compressed before its lines were read")
-        return self._path

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import unquote
 
-# A password may hold a slash, but a port is no password.
-_USER = re.compile(r"://(?P<user>[^/@:]*)(?::(?!\d+/)(?P<password>.*))?@")
+# A user may hold an at sign. A password may even hold a slash, but a port is no password.
+_USER = re.compile(r"://(?P<user>[^/:]*)(?::(?P<password>[^/]*|(?!\d+/).*?))?@(?![^/]*@)")
 _QUERY = re.compile(r"\?(?P<query>[^?]*=.*)")
 _SECRET_OPTION = re.compile(r"secret|pass|token|key$|credential|auth|connection_string", re.I)
 _SHORTEST = 4

@@ -4,7 +4,8 @@ import codecs
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-from npipeline import Aggregated, CheckpointError, Failure, PipelineContext, RecordError
+from npipeline import Aggregated, CheckpointError, PipelineContext, RecordError
+from npipeline._core import count_line_feeds, split_lines
 from npipeline.connectors.batched_sink import BatchedFileSink
 from npipeline.connectors.file_source import FileName, FileSource, Paths
 from npipeline.connectors.following import Follower, check_followable
@@ -17,6 +18,7 @@ from npipeline.records import (
     as_json,
     as_mapping,
     check_size,
+    is_record_class,
     line_blocks,
     to_text,
 )
@@ -62,9 +64,7 @@ class LinesSource(FileSource[str]):
 
         def chunks(place: Any) -> Iterator[Chunk]:
             for block in line_blocks(reader, place, self._longest):
-                lines = block.text.split("\n")
-                lines.pop()
-                yield Chunk(block.place, lines)
+                yield Chunk(block.place, split_lines(block.text))
 
         return ChunkedReading(chunks, context, position)
 
@@ -131,21 +131,22 @@ class LinesSink(BatchedFileSink[Any]):
     def encode(self, records: list[Any]) -> bytes:
         """Give the lines."""
         try:
-            text = "\n".join(records)
+            text = "\n".join([*records, ""])
         except TypeError:
-            text = "\n".join(map(_as_line, records))
-        if "\r" in text or text.count("\n") >= len(records):
-            raise RecordError("it holds a line end, so it would be two lines", value=records[0])
+            text = "\n".join([*map(_as_line, records), ""])
         try:
-            return (text + "\n").encode()
+            data = text.encode()
         except UnicodeEncodeError as error:
             raise RecordError(f"it cannot be UTF-8: {error.reason}", value=records[0]) from None
+        if b"\r" in data or count_line_feeds(data) > len(records):
+            raise RecordError("it holds a line end, so it would be two lines", value=records[0])
+        return data
 
 
 def _as_line(item: object) -> str:
     if isinstance(item, str):
         return item
-    if isinstance(item, Aggregated | Failure):
+    if is_record_class(type(item)) or isinstance(item, Aggregated):
         return as_json(as_mapping(item))
     if isinstance(item, bytes | bytearray):
         raise RecordError("bytes are no text. Decode them first", value=item)

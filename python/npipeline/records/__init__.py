@@ -2,7 +2,7 @@
 
 from npipeline.records.annotations import members_of
 from npipeline.records.batches import write_or_reject
-from npipeline.records.cells import CellFormat, to_text
+from npipeline.records.cells import CellFormat, to_text, without_numpy
 from npipeline.records.chunks import Chunk, ChunkedReading, Rejected, extend_past_errors
 from npipeline.records.columns import match_columns
 from npipeline.records.decoding import TextReader
@@ -15,7 +15,7 @@ from npipeline.records.delimited import (
 from npipeline.records.disk import sync_folder
 from npipeline.records.failures import as_json
 from npipeline.records.fields import RecordType
-from npipeline.records.header import MOST_TITLE_ROWS, Header, is_header, refused_record, titles_of
+from npipeline.records.header import MOST_TITLE_ROWS, Header, find_header, refused_record, titles_of
 from npipeline.records.kinds import Field, is_record_class, stored_fields
 from npipeline.records.lines import (
     MAX_RECORD_SIZE,
@@ -61,7 +61,7 @@ __all__ = [
     "converter",
     "declared_columns",
     "extend_past_errors",
-    "is_header",
+    "find_header",
     "is_record_class",
     "line_blocks",
     "match_columns",
@@ -75,5 +75,6 @@ __all__ = [
     "to_text",
     "types_of",
     "with_line_feeds",
+    "without_numpy",
     "write_or_reject",
 ]

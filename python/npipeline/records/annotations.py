@@ -1,7 +1,7 @@
 """Reading a field's annotation."""
 
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, Union, get_args, get_origin
 
 from npipeline.records.kinds import Validated
 
@@ -11,7 +11,7 @@ def members_of(annotation: Any) -> tuple[list[Any], bool]:
     if isinstance(annotation, Validated):
         return members_of(annotation.annotation)
     origin = get_origin(annotation)
-    if origin is Annotated:
+    if origin in (Annotated, Final):
         return members_of(get_args(annotation)[0])
     if origin in (Union, UnionType):
         parts = [members_of(each) for each in get_args(annotation)]
@@ -22,7 +22,10 @@ def members_of(annotation: Any) -> tuple[list[Any], bool]:
         return members_of(annotation.__value__)
     if annotation in (None, NoneType):
         return [], True
-    return [Any if annotation is object else annotation], False
+    if getattr(annotation, "__name__", None) == "UnsetType":  # It is msgspec's for "left out".
+        return [], False
+    allows_none = origin is Literal and None in get_args(annotation)
+    return [Any if annotation is object else annotation], allows_none
 
 
 def without_none(annotation: Any) -> tuple[Any, bool]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
@@ -11,11 +12,11 @@ from functools import partial
 from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
-from npipeline.records.annotations import without_none
+from npipeline.records.annotations import members_of, without_none
 from npipeline.records.dates import read_datetime, read_time
 from npipeline.records.kinds import Validated, is_record_class
 
-MISSING_MARKERS = ("NA", "N/A", "NULL", "\\N")
+_DEFAULT_MARKERS = ("NA", "N/A", "n/a", "NULL", "null", "\\N")
 MISSING_VALUE = "the value is missing. To allow that, add `| None` to the field's type"
 
 _BOOLEANS = {"true": True, "yes": True, "t": True, "y": True, "1": True} | dict.fromkeys(
@@ -24,6 +25,7 @@ _BOOLEANS = {"true": True, "yes": True, "t": True, "y": True, "1": True} | dict.
 # This could be a thousand and more, or one and a bit.
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ \xa0\u202f']\d{3})+([.,]\d+)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 # Python's own limit on converting text to an `int`.
 _MOST_DIGITS = 4300
@@ -49,8 +51,7 @@ class CellFormat:
     def reader(self, annotation: Any) -> tuple[object, Callable[[str], Any]]:
         """Give a function that reads a type, raising `ValueError` with the reason if it cannot.
 
-        Before it comes what the core may try first for a plain spelling: a type, a function
-        that is native, or `None`.
+        Before it comes what the core may try first for a plain spelling: a type, or `None`.
         """
         is_validated = isinstance(annotation, Validated)
         annotation, is_optional = without_none(annotation)
@@ -59,8 +60,9 @@ class CellFormat:
         except TypeError:
             if not is_validated:
                 raise
-            annotation = parse = str
-        markers = {"", *(MISSING_MARKERS if self.missing is None else self.missing)}
+            # Its class reads it, but it is no text.
+            parse = str.strip
+        markers = {"", *(_DEFAULT_MARKERS if self.missing is None else self.missing)}
         if self.missing is None:
             markers -= _texts_of(annotation, markers)
 
@@ -84,10 +86,14 @@ class CellFormat:
         if annotation is int or (annotation is float and has_decimal_point):
             return annotation
         if annotation in (datetime, date, time) and self.date_format is None:
-            return annotation.fromisoformat
+            return annotation
         return None
 
     def _parser(self, annotation: Any) -> Callable[[str], Any]:
+        members, _ = members_of(annotation)
+        # With text among them, `007` could be either.
+        if len(members) > 1 and str not in members and Any not in members:
+            return partial(_first_that_reads, list(map(self._parser, members)))
         if get_origin(annotation) is Literal:
             return partial(_choice, {_spelling(value): value for value in get_args(annotation)})
         if isinstance(annotation, type) and issubclass(annotation, Enum):
@@ -110,6 +116,8 @@ class CellFormat:
 
     def _decimal(self, text: str, is_int: bool = False) -> Decimal:
         mark = self.decimal
+        if _SPACED.fullmatch(text):
+            text = re.sub(r"[^-\d.,]", "", text)
         if mark is None:
             may_group = "," in text or is_int or self.delimiter == ";"
             if may_group and _AMBIGUOUS.fullmatch(text):
@@ -156,6 +164,8 @@ def _texts_of(annotation: Any, markers: set[str]) -> set[str]:
     """Give the markers that are real values of the type, as `NA` is of a country code."""
     if annotation in (str, Any):
         return markers - {""}
+    if len(members := members_of(annotation)[0]) > 1:
+        return set().union(*(_texts_of(each, markers) for each in members))
     if get_origin(annotation) is Literal:
         return set(map(_spelling, get_args(annotation)))
     is_enum = isinstance(annotation, type) and issubclass(annotation, Enum)
@@ -172,10 +182,23 @@ def _choice(choices: Mapping[str, Any], text: str) -> Any:
     return choices[text]
 
 
+def _first_that_reads(parsers: list[Callable[[str], Any]], text: str) -> Any:
+    for parse in parsers[:-1]:
+        with suppress(ValueError):
+            return parse(text)
+    return parsers[-1](text)
+
+
 def _bool(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise ValueError("expected true or false, yes or no, or 1 or 0")
     return _BOOLEANS[text.lower()]
+
+
+def without_numpy(value: Any) -> Any:
+    """Give Python's own number or `bool` for one of numpy's, and anything else as it is."""
+    is_scalar = type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0
+    return value.item() if is_scalar and value.dtype.kind in "biuf" else value
 
 
 def to_text(value: object) -> str:

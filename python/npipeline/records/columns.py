@@ -13,6 +13,13 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
+def count_matches(fields: Sequence[Field], row: Sequence[str], overrides: Mapping[str, str]) -> int:
+    """Give how many of the fields would have a column, if this row were the header."""
+    keys = set(map(_key, row))
+    names = ((overrides.get(each.name, each.column), each.name, *each.also) for each in fields)
+    return sum(not keys.isdisjoint(map(_key, each)) for each in names)
+
+
 def match_columns(
     fields: Sequence[Field], header: Sequence[str], overrides: Mapping[str, str]
 ) -> list[int | None]:
@@ -32,7 +39,8 @@ def match_columns(
     for field, name, key in zip(fields, wanted, keys, strict=True):
         matches = found.get(key, [])
         if not matches and field.alias and field.name not in overrides:
-            matches = found.get(_key(field.name), [])
+            others = (found.get(_key(each)) for each in (*field.also, field.name))
+            matches = next(filter(None, others), [])
         # Exact spelling decides only where the record itself tells the columns apart.
         if field.name in overrides or keys.count(key) > 1:
             matches = [index for index in matches if header[index].strip() == name] or matches

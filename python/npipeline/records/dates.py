@@ -1,6 +1,7 @@
 """Dates and times as people write them, where that can mean only one thing."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -24,24 +25,28 @@ _DATES = [
     )
 ]
 _AMBIGUOUS = re.compile(r"\d\d?[-/]\d\d?[-/]\d{2,4}\b|\d\d?[-/. ]\w+[-/. ]\d\d\b", re.ASCII)
+# `fromisoformat` takes more, and would read `1710121234` as a date, or `09.30` as nine o'clock.
+_CLOCK = r"\d\d(?:(?P<colon>:?)\d\d(?:(?P=colon)\d\d(?:[.,]\d+)?)?)?(?:Z|[-+][\d:.]+)?"
+_ISO_TIME = re.compile(f"T?{_CLOCK}", re.ASCII)
+_ISO_DATE = re.compile(rf"\d{{4}}(?:-\d\d-\d\d|\d{{4}}|-?W\d\d-?\d)(?:[T ]{_CLOCK})?", re.ASCII)
+_LONGEST = 100
 _TIME = re.compile(
-    r"(?P<hour>\d\d?)(?P<rest>(?::\d\d){0,2}(?:[.,]\d+)?)\s*(?:(?P<half>[ap])\.?m\.?)?"
-    r"\s*(?P<utc>z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?",
+    r"(?P<hour>\d\d?)(?P<rest>(?::\d\d(?::\d\d(?:[.,]\d+)?)?)?)\s*+(?:(?P<half>[ap])\.?m\.?)?"
+    r"\s*+(?P<utc>z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?",
     re.ASCII | re.IGNORECASE,
 )
 
 
 def read_datetime(text: str, date_format: str | None) -> datetime:
     """Read a date, perhaps with a time. Raises `ValueError` with the reason if it cannot."""
+    if len(text) > _LONGEST:
+        raise ValueError("this is too long to be a date")
     if date_format is not None:
-        try:
+        with suppress(ValueError):
             return datetime.strptime(text, date_format)
-        except ValueError:
-            pass
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        pass
+    if _ISO_DATE.fullmatch(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
     # With a format of the user's, another order of day and month must not be guessed at.
     match = next(filter(None, (each.fullmatch(text) for each in _DATES)), None)
     if match and date_format is None:
@@ -62,10 +67,9 @@ def read_datetime(text: str, date_format: str | None) -> datetime:
 
 def read_time(text: str) -> time:
     """Read a time of day. Raises `ValueError` with the reason if it cannot."""
-    try:
+    if _ISO_TIME.fullmatch(text):
         return time.fromisoformat(text)
-    except ValueError:
-        match = _TIME.fullmatch(text)
+    match = _TIME.fullmatch(text)
     if match and (match["half"] or ":" in match["rest"]):
         hour, half = int(match["hour"]), (match["half"] or "").lower()
         if not half or 1 <= hour <= 12:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Number
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn
 
 from npipeline._core import CsvReader, CsvWriter
 from npipeline.model.context import PipelineContext
@@ -13,7 +13,7 @@ from npipeline.records.cells import CellFormat, to_text
 from npipeline.records.chunks import summons_of
 from npipeline.records.decoding import Place, TextReader
 from npipeline.records.fields import RecordType
-from npipeline.records.header import MOST_TITLE_ROWS, Header, is_header, titles_of
+from npipeline.records.header import MOST_TITLE_ROWS, Header, find_header, titles_of
 from npipeline.records.lines import MAX_RECORD_SIZE
 from npipeline.records.rows import Row, RowLayout
 
@@ -120,23 +120,21 @@ class _Table:
     def _find_header(self, sample: str) -> tuple[str, int]:
         """Give the delimiter, and the number of rows above the header."""
         form = self._form
-        candidates = {each: _first_rows(sample, each) for each in form.delimiter or _DELIMITERS}
+        delimiters = form.delimiter or _DELIMITERS
         if form.record and form.header:
-            for number in range(MOST_TITLE_ROWS + 1):
-                for delimiter, rows in candidates.items():
-                    if number < len(rows) and is_header(form.record, rows[number], form.columns):
-                        return delimiter, number
-
-        def fit(delimiter: str) -> tuple[bool, bool, bool]:
-            widths = [len(row) for row in candidates[delimiter]] or [0]
-            # The sample may end in the middle of its last row.
-            whole = widths[:-1] if len(sample) >= _SAMPLE_SIZE // 4 else widths
-            # As one column, a table under a title would pass for good rows.
-            is_titled = len(whole) > 2 and whole[-1] > 1 and set(whole) == {1, whole[-1]}
-            is_titled = is_titled and whole == sorted(whole) and whole[-2] > 1
-            return widths[0] > 1 and len(set(whole)) <= 1, widths[0] > 1, is_titled
-
-        return max(candidates, key=fit), 0
+            rows = (
+                ((each, number), row)
+                for each in delimiters
+                for number, row in enumerate(_first_rows(sample, each))
+            )
+            if found := find_header(form.record, rows, form.columns):
+                return found
+        fits = {each: _fit_of(each, sample) for each in delimiters}
+        best = [each for each in delimiters if fits[each] == max(fits.values())]
+        if len(best) > 1 and fits[best[0]].is_even:
+            reason = f"either of {best} could be what separates its cells. Set delimiter="
+            raise RecordError(reason, self._name)
+        return best[0], 0
 
     def _bind(self, reader: CsvReader, cells: list[str], delimiter: str) -> None:
         form = self._form
@@ -163,11 +161,10 @@ class _Table:
         header = self._header
         if error is None:
             reason = f"this row has {len(cells)} cells, but the first has {len(header.titles)}"
-            if len(header.titles) == 1 and self._form.record is None:
-                reason += (
-                    ". If that is a title, give a record class, by which to find the header. If "
-                    "there is only one column, set delimiter= to a character that no cell holds"
-                )
+            if len(header.titles) == 1:
+                reason += ". For one column, set delimiter= to a character that no cell holds"
+                if self._form.record is None:
+                    reason += ". If that is a title, give a record class, to find the header by"
             self._reject(cells, RecordError(reason, self._name, line))
             return
         index = None if field is None else header.indexes[field]
@@ -184,13 +181,33 @@ class _Table:
         raise RecordError(reason, self._name, line)
 
 
-def _first_rows(sample: str, delimiter: str) -> list[list[str]]:
+def _first_rows(sample: str, delimiter: str) -> Iterator[list[str]]:
     reader = CsvReader(_Sample(sample), ord(delimiter), len(sample) * 4)
-    rows: list[list[str]] = []
-    while len(rows) <= MOST_TITLE_ROWS and (row := reader.peek()):
-        rows.append(row[1])
-        reader.skip()
-    return rows
+    for _ in range(MOST_TITLE_ROWS + 1):
+        if row := reader.peek():
+            yield row[1]
+            reader.skip()
+
+
+class _Fit(NamedTuple):
+    """How well a delimiter makes a table of a file's first rows, by what counts most."""
+
+    is_even: bool = False
+    keeps_quotes_whole: bool = False
+    splits_first_row: bool = False
+    # As one column, a table under a title would pass for good rows.
+    is_even_under_title: bool = False
+
+
+def _fit_of(delimiter: str, sample: str) -> _Fit:
+    rows = list(_first_rows(sample, delimiter)) if delimiter in sample or delimiter == "," else []
+    # The sample may end in the middle of its last row.
+    rows = rows[:-1] if len(rows) > 1 and len(sample) >= _SAMPLE_SIZE // 4 else rows
+    widths = [len(row) for row in rows] or [0]
+    is_even = widths[0] > 1 and len(set(widths)) == 1
+    is_whole = is_even and not any(cell.count('"') % 2 for row in rows for cell in row)
+    is_titled = len(widths) > 2 and widths == sorted(widths) and {*widths} == {1, widths[-2]} != {1}
+    return _Fit(is_even, is_whole, widths[0] > 1, is_titled)
 
 
 class DelimitedWriter:

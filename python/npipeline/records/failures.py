@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from npipeline.model.failure import Failure
-from npipeline.records.cells import to_text
+from npipeline.records.cells import to_text, without_numpy
 from npipeline.records.kinds import is_record_class, stored_fields
 
 
@@ -34,6 +34,8 @@ def as_json(item: object) -> str:
 def _simplified(value: Any) -> object:
     if is_record_class(type(value)):
         return {each.column: getattr(value, each.name, None) for each in stored_fields(type(value))}
+    if (plain := without_numpy(value)) is not value:
+        return plain
     if isinstance(value, Mapping):
         return dict(value)
     try:

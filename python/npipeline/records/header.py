@@ -1,24 +1,39 @@
 """Which column of a table fills which field."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from npipeline.model.errors import RecordError
-from npipeline.records.columns import match_columns
+from npipeline.records.columns import count_matches, match_columns
 from npipeline.records.fields import RecordType
 from npipeline.records.kinds import Field
+
+T = TypeVar("T")
 
 MOST_TITLE_ROWS = 20
 
 
-def is_header(record: RecordType, cells: Sequence[str], columns: Mapping[str, str]) -> bool:
-    """Say whether a row holds all the columns that a record requires, and at least one."""
+def find_header(
+    record: RecordType, rows: Iterable[tuple[T, Sequence[str]]], columns: Mapping[str, str]
+) -> T | None:
+    """Give the label of the first row that names the most of a record's fields, if any does."""
+    best, found = (0, True), None
+    for label, cells in rows:
+        count = count_matches(record.fields, cells, columns)
+        if count >= best[0] and (rank := (count, _fits(record, cells, columns))) > best:
+            best, found = rank, label
+            if rank == (len(record.fields), True):
+                break
+    return found
+
+
+def _fits(record: RecordType, cells: Sequence[str], columns: Mapping[str, str]) -> bool:
     try:
-        indexes = match_columns(record.fields, cells, columns)
+        match_columns(record.fields, cells, columns)
     except RecordError:
         return False
-    return any(index is not None for index in indexes)
+    return True
 
 
 def titles_of(cells: Sequence[str]) -> list[str]:

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, get_type_hints
+from types import NoneType
+from typing import Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
 from npipeline.model.copying import is_named_tuple
 
@@ -23,12 +24,14 @@ class Field:
     Attributes:
         default: `REQUIRED`, `OMITTED`, or what the constructor may be given for its default.
         alias: Another name that the class has for it outside Python, if any.
+        also: Any more that it takes.
     """
 
     name: str
     annotation: Any
     default: Any = REQUIRED
     alias: str | None = None
+    also: tuple[str, ...] = ()
 
     @property
     def is_required(self) -> bool:
@@ -68,15 +71,20 @@ def given_fields(cls: Any) -> list[Field]:
     """Give what a record class is called with, in order."""
     if is_model(cls):
         return [_model_field(cls, name, info) for name, info in cls.model_fields.items()]
-    hints = get_type_hints(cls)
+    try:
+        hints = get_type_hints(cls)
+    except NameError as error:
+        raise TypeError(f"an annotation of {cls.__name__} is not in its module: {error}") from None
     if is_typed_dict(cls):
-        required = cls.__required_keys__
-        return [Field(n, each, REQUIRED if n in required else OMITTED) for n, each in hints.items()]
+        return [Field(name, each, _key_default(cls, name)) for name, each in hints.items()]
+    for info in getattr(cls, "__pydantic_fields__", {}).values():
+        hints[info.alias] = info.annotation
     aliases, fields = _struct_aliases(cls), []
     for attribute in getattr(cls, "__attrs_attrs__", ()):
         # A converter says for itself what it takes.
-        takes = Any if attribute.converter else hints.get(attribute.name, attribute.type or Any)
-        hints[attribute.alias] = takes
+        holds = hints.get(attribute.name, attribute.type or Any)
+        takes = Any | None if NoneType in get_args(holds) else Any
+        hints[attribute.alias] = takes if attribute.converter else holds
     for each in inspect.signature(cls).parameters.values():
         if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             hint = hints.get(each.name, Any if each.annotation is each.empty else each.annotation)
@@ -98,7 +106,7 @@ def _stored_fields(cls: Any) -> list[Field]:
         hints = {}
     aliases: Mapping[str, str | None] = _struct_aliases(cls)
     if is_model(cls):
-        aliases = {name: _model_alias(cls, info) for name, info in cls.model_fields.items()}
+        aliases = {n: next(iter(_model_aliases(cls, i)), None) for n, i in cls.model_fields.items()}
     elif hasattr(cls, "__attrs_attrs__"):
         aliases = {each.name: each.alias for each in cls.__attrs_attrs__}
     elif dataclasses.is_dataclass(cls):
@@ -106,6 +114,13 @@ def _stored_fields(cls: Any) -> list[Field]:
     elif not is_struct(cls):
         aliases = dict.fromkeys(cls._fields if is_named_tuple(cls) else cls.__annotations__)
     return [Field(name, hints.get(name, Any), alias=alias) for name, alias in aliases.items()]
+
+
+def _key_default(cls: Any, name: str) -> Any:
+    # The class itself cannot see into an annotation that is text.
+    mark = get_origin(get_type_hints(cls, include_extras=True)[name])
+    is_required = mark is Required or (mark is not NotRequired and name in cls.__required_keys__)
+    return REQUIRED if is_required else OMITTED
 
 
 def _struct_aliases(cls: Any) -> dict[str, str]:
@@ -134,13 +149,19 @@ def _model_field(cls: Any, name: str, info: Any) -> Field:
     )
     default = REQUIRED if info.is_required() else OMITTED
     annotation = Validated(Any if reads_raw else info.annotation)
-    return Field(name, annotation, default, _model_alias(cls, info))
+    aliases = _model_aliases(cls, info)
+    if any(hasattr(each, "path") for each in _alias_choices(info)):
+        raise TypeError(f"{cls.__name__}.{name} has an AliasPath. Read dicts, and map them to it")
+    return Field(name, annotation, default, next(iter(aliases), None), tuple(aliases[1:]))
 
 
-def _model_alias(cls: Any, info: Any) -> str | None:
-    choices = getattr(info.validation_alias, "choices", [info.validation_alias])
-    aliases = (each for each in choices if isinstance(each, str))
-    return next(aliases, None) if cls.model_config.get("validate_by_alias", True) else None
+def _alias_choices(info: Any) -> list[Any]:
+    return getattr(info.validation_alias, "choices", [info.validation_alias])
+
+
+def _model_aliases(cls: Any, info: Any) -> list[str]:
+    are_used = cls.model_config.get("validate_by_alias", True)
+    return [each for each in _alias_choices(info) if isinstance(each, str) and are_used]
 
 
 @dataclass(frozen=True)

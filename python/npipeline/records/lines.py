@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from npipeline._core import count_line_feeds
 from npipeline.model.errors import RecordError
 from npipeline.records.decoding import TextReader
 
@@ -38,7 +39,7 @@ def line_blocks(reader: TextReader, place: Any, longest: int) -> Iterator[LineBl
             if len(lines) > longest:
                 refuse_long_lines(lines, reader.name, line, longest)
             yield LineBlock(lines, line, reader.keeps_places and (reader.place_of(offset), line))
-            line, offset = line + lines.count("\n"), offset + reader.size_of(whole)
+            line, offset = line + count_line_feeds(lines), offset + reader.size_of(whole)
         refuse_long_lines(held.removesuffix("\r"), reader.name, line, longest)
         if not more:
             return

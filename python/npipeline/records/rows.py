@@ -34,7 +34,9 @@ def column_names(record: Any) -> list[Any]:
     """Give the names of the columns of a record, or of a record class."""
     if is_record_class(record):
         return [field.column for field in stored_fields(record)]
-    return list(as_mapping(record))
+    if names := list(as_mapping(record)):
+        return names
+    raise RecordError("this record has no values, so it cannot fix the columns")
 
 
 def columns_of_class(record: type | None) -> list[str] | None:

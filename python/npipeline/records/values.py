@@ -15,9 +15,9 @@ from npipeline.model.copying import is_named_tuple
 from npipeline.model.errors import RecordError
 from npipeline.records.annotations import members_of
 from npipeline.records.cells import MISSING_VALUE, CellFormat, to_text
-from npipeline.records.columns import match_columns
+from npipeline.records.columns import count_matches, match_columns
 from npipeline.records.fields import RecordType
-from npipeline.records.kinds import Validated, is_record_class
+from npipeline.records.kinds import Validated, is_record_class, stored_fields
 
 Convert = Callable[[Any], Any]
 
@@ -34,6 +34,10 @@ def converter(annotation: Any, spelling: CellFormat | None = None) -> Convert:
     so that an empty text is missing, and a number may stand for its text.
     """
     if isinstance(annotation, Validated):
+        members, _ = members_of(annotation)
+        # The class has its own ways to choose among types, and to read a duration.
+        if not spelling and (len(members) > 1 or timedelta in members):
+            return _unchanged
         try:
             return converter(annotation.annotation, spelling)
         except TypeError:
@@ -47,22 +51,34 @@ def converter(annotation: Any, spelling: CellFormat | None = None) -> Convert:
         with suppress(TypeError):
             _, read = (spelling or CellFormat()).reader(annotation)
     exact = {each for each in members if isinstance(each, type) and not is_record_class(each)}
+    missing = spelling and spelling.missing
+    has_several_records = sum(map(is_record_class, members)) > 1
 
     def convert(value: Any) -> Any:
         if read and (type(value) is str or (spelling and value is None)):
             return read(value or "")
+        if read and missing and type(value) in (int, float) and _cell_text(value) in missing:
+            return read("")
         if type(value) in exact:
             return value
         if value is None:
             if is_optional:
                 return None
             raise ValueError(MISSING_VALUE)
-        for fit in fits[:-1]:
+        in_turn = fits
+        if has_several_records and isinstance(value, dict):
+            ranked = sorted(zip(members, fits, strict=True), key=lambda p: -_likeness(p[0], value))
+            in_turn = [fit for _, fit in ranked]
+        for fit in in_turn[:-1]:
             with suppress(ValueError):
                 return fit(value)
-        return (fits[-1] if fits else partial(_refuse, "None"))(value)
+        return (in_turn[-1] if fits else partial(_refuse, "None"))(value)
 
     return convert
+
+
+def _likeness(cls: Any, value: dict[Any, Any]) -> int:
+    return count_matches(stored_fields(cls), list(value), {}) if is_record_class(cls) else 0
 
 
 def _unchanged(value: Any) -> Any:
@@ -131,6 +147,9 @@ def _record_fitter(cls: type) -> Convert:
             value = dict(zip((field.name for field in record.fields), value, strict=True))
         if not isinstance(value, dict):
             return _refuse(f"the fields of a {cls.__name__}", value)
+        config = getattr(cls, "__struct_config__", None)
+        if config and config.tag_field and value.get(config.tag_field, config.tag) != config.tag:
+            raise ValueError(f"its {config.tag_field!r} is not {config.tag!r}")
         keys, values = list(value), {}
         indexes = match_columns(record.fields, keys, {})
         for field, convert, index in zip(record.fields, converters, indexes, strict=True):

@@ -38,7 +38,7 @@ mod _core {
         edge::Edge,
         records::{
             CsvReader, CsvWriter, SafePoints, Shape, column_of, containers_if_finite,
-            count_json_lines, json_element_ends,
+            count_json_lines, count_line_feeds, holds_bytes, json_element_ends, split_lines,
         },
         selector::{Pairing, Selector},
         signal::Signal,

@@ -52,13 +52,13 @@ fn string_end(text: &[u8], mut index: usize) -> usize {
 }
 
 /// Counts the lines of a text in which each has its line feed. Gives `None` if one is too deep, and
-/// otherwise 0 if a value may go on from one line to another.
+/// otherwise 0 if one is blank, or a value may go on from one to another.
 pub fn count_lines(text: &[u8], deepest: usize) -> Option<usize> {
     let (mut start, mut count, mut are_whole) = (0, 0, true);
     for end in memchr_iter(b'\n', text) {
         let line = text[start..end].trim_ascii();
         // Inside a value, of any two tokens in a row the first or the second is one of these.
-        are_whole &= !matches!(line.last(), Some(b'[' | b'{' | b',' | b':'))
+        are_whole &= !matches!(line.last(), None | Some(b'[' | b'{' | b',' | b':'))
             && !matches!(line.first(), Some(b']' | b'}' | b',' | b':'));
         let opens = || line.iter().filter(|byte| **byte | 0x20 == b'{').count();
         if line.len() > deepest

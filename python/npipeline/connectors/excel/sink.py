@@ -18,7 +18,7 @@ import xlsxwriter
 from npipeline import PipelineError, RecordError
 from npipeline.connectors.batched_sink import BatchedFileSink
 from npipeline.connectors.storage import StrPath
-from npipeline.records import RowLayout, column_names, columns_of_class, to_text
+from npipeline.records import RowLayout, column_names, columns_of_class, to_text, without_numpy
 
 MOST_ROWS = 1_048_576
 
@@ -26,6 +26,7 @@ _MOST_COLUMNS = 16_384
 _LONGEST_TEXT = 32_767
 # Excel shows and keeps no more, once a cell is edited.
 _MOST_DIGITS = 15
+_TOO_LARGE = 10**_MOST_DIGITS
 # Excel counts a 29 February in 1900, so readers disagree about what came before.
 _EARLIEST = date(1900, 3, 1)
 _SHEET_NAME = re.compile(r"(?!')[^\[\]:*?/\\\0-\x1f]{1,31}(?<!')")
@@ -146,13 +147,19 @@ class _Exact(float):
 def _cell(value: Any) -> Any:
     kind = type(value)
     if kind is str:
-        return _text(value)
-    if value is None or kind is bool:
+        return value if len(value) <= _LONGEST_TEXT // 2 and value.isascii() else _text(value)
+    if kind is datetime and not (value.microsecond or value.tzinfo) and value.year > 1900:
         return value
+    if value is None or kind is bool or (kind is int and abs(value) < _TOO_LARGE):
+        return value
+    if kind is float:
+        return _number(value)
     if isinstance(value, Enum):
         return _cell(value.value)
-    if kind is int or isinstance(value, Integral):
-        return int(value) if abs(value) < 10**_MOST_DIGITS else _text(str(value))
+    if kind not in _FORMATS and (plain := without_numpy(value)) is not value:
+        return _cell(plain)
+    if isinstance(value, Integral):
+        return int(value) if abs(value) < _TOO_LARGE else _text(str(value))
     if isinstance(value, float | Decimal):
         return _number(value)
     is_early = isinstance(value, date) and value.toordinal() < _EARLIEST.toordinal()
@@ -171,7 +178,7 @@ def _number(value: float | Decimal) -> Any:
         raise ValueError("a cell cannot hold this number. Use None")
     if isinstance(value, Decimal):
         return number if Decimal(f"{number:.{_MOST_DIGITS}g}") == value else _text(str(value))
-    return _Exact(number)
+    return number if float(f"{number:.16g}") == number else _Exact(number)
 
 
 def _text(text: str) -> str:

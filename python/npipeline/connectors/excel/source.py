@@ -30,7 +30,7 @@ from npipeline.records import (
     check_size,
     check_spelling,
     converter,
-    is_header,
+    find_header,
     titles_of,
     types_of,
 )
@@ -135,7 +135,7 @@ class ExcelSource(FileSource[T]):
         rows: Iterator[_Row] = (row for row in enumerate(cells, 1) if not _is_blank(row[1]))
         if not (top := list(islice(rows, MOST_TITLE_ROWS + 1))):
             return
-        header, above = self._find_header(top, name)
+        header, above = self._find_header(top, name, sheet.name)
         mapper = TableMapper(header, name, self._spelling)
         rows = (row for row in chain(top[above:], rows) if not place or row[0] >= place[1])
         while chunk := list(islice(rows, _CHUNK_ROWS)):
@@ -173,19 +173,19 @@ class ExcelSource(FileSource[T]):
             return str(self._sheet) if self._sheet in alike else alike[0]
         raise RecordError(f"there is no sheet {self._sheet!r}. The sheets are {names}", name)
 
-    def _find_header(self, top: list[_Row], name: str) -> tuple[Header, int]:
+    def _find_header(self, top: list[_Row], name: str, sheet: str) -> tuple[Header, int]:
         """Give the header, and how many of the rows are above the data."""
         record, number = self._record, 0
         texts = [[_title(cell) for cell in cells] for _, cells in top]
         if record and self._has_header:
-            found = (n for n, cells in enumerate(texts) if is_header(record, cells, self._columns))
-            number = next(found, 0)
+            number = find_header(record, enumerate(texts), self._columns) or 0
         numbered = [str(column + 1) for column in range(len(texts[0]))]
         titles = titles_of(texts[number]) if self._has_header else numbered
         try:
             header = Header(titles, record, self._columns, is_named=self._has_header)
         except RecordError as error:
-            raise RecordError(error.reason, name, top[number][0]) from None
+            reason = f"{error.reason}. To read another sheet than {sheet!r}, use sheet="
+            raise RecordError(reason, name, top[number][0]) from None
         return header, number + self._has_header
 
     def _chunk(self, place: object, rows: list[_Row], mapper: TableMapper, name: str) -> Chunk:
@@ -218,8 +218,9 @@ class ExcelSource(FileSource[T]):
     def _own_value(self, cell: Any) -> Any:
         """Excel keeps every number as a float."""
         if type(cell) is float and cell.is_integer() and abs(cell) <= 2**53:
-            return int(cell)
-        return None if cell in (self._spelling.missing or ()) and type(cell) is str else cell
+            cell = int(cell)
+        missing = self._spelling.missing
+        return None if missing and str(cell) in missing else cell
 
 
 class _Error(str):

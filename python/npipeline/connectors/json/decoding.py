@@ -7,17 +7,17 @@ given a type by which to do the same for whole blocks. What it refuses comes bac
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, AnyStr, Literal, get_args, get_origin
 from uuid import UUID
 
 import msgspec
 
 from npipeline import RecordError
-from npipeline._core import Shape
+from npipeline._core import Shape, holds_bytes
 from npipeline.records import (
     Chunk,
     Field,
@@ -29,14 +29,16 @@ from npipeline.records import (
     match_columns,
     members_of,
     refused_record,
+    stored_fields,
 )
 
-_SCALARS = (Any, str, int, float, bool, Decimal, date, time, datetime, UUID)
+_SCALARS = (Any, str, int, float, bool, Decimal, date, time, datetime, timedelta, UUID)
 _CONSTANTS = (type(None), str, int, float, bool)
 # Keys that differ from object to object are not all worth learning.
 _MOST_EXTRA_KEYS = 500
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class JsonMapper:
@@ -46,17 +48,25 @@ class JsonMapper:
         self._record = record
         self._columns = columns
         self._file = file
-        self._readers = {each.name: _Reader(each) for each in record.fields} if record else {}
+        fields = record.fields if record else []
+        self._readers = {each.name: _Reader(each) for each in fields}
         self._key_of: dict[str, str] = {}
         self._extra_keys: set[str] = set()
         self._misfits: Counter[str] = Counter()
         self._count = 0
-        self._quick = None if record else _Quick(Any)
+        self._has_times = any(_mentions(f.annotation, (datetime, time)) for f in fields)
+        self._quick = None if record else Quick(Any)
+        # With no default to be taken by mistake, the fields' own names are safe to try at once.
+        if record and all(each.is_required for each in fields):
+            names = {each.name: columns.get(each.name, each.column) for each in fields}
+            self._quick = _quick_way(record, self._readers, names, set())
 
-    def all_of(self, decode: Callable[["_Quick"], list[Any]], count: int) -> list[Any] | None:
+    def all_of(
+        self, text: AnyStr, decode: Callable[["Quick", AnyStr], list[Any]], count: int
+    ) -> list[Any] | None:
         """Give what `chunk` takes, unless the values must be read one at a time."""
         try:
-            values = decode(self._quick) if self._quick else None
+            values = decode(self._quick, text) if self._quick and self._is_safe(text) else None
         except Exception:
             return None
         # It takes values that are not one to a line.
@@ -77,12 +87,16 @@ class JsonMapper:
     def one(self, text: str, line: int) -> Any:
         """Give a record, or `Rejected`."""
         self._count += 1
-        if quick := self._quick:
+        if (quick := self._quick) and self._is_safe(text):
             try:
                 return quick.one(text)
             except Exception:
                 pass
         return self._slowly(text, line)
+
+    def _is_safe(self, text: str | bytes) -> bool:
+        """msgspec rounds to the microsecond, which can move the end of a day into the next."""
+        return not (self._has_times and holds_bytes(text, b".999999"))
 
     def _slowly(self, text: str, line: int) -> Any:
         try:
@@ -96,8 +110,7 @@ class JsonMapper:
         try:
             found: dict[str, Any] = _decode_object(text)
         except (msgspec.DecodeError, UnicodeError):
-            is_exact = any(each.is_exact for each in self._readers.values())
-            found = _standard(text, Decimal if is_exact else float)
+            found = _standard(text, float)
             if not isinstance(found, dict):
                 raise RecordError("this is not a JSON object, so it has no fields") from None
         keys, values, key_of = list(found), {}, {}
@@ -105,7 +118,10 @@ class JsonMapper:
         for field, index in zip(fields, self._match(keys), strict=True):
             if index is not None:
                 key = key_of[field.name] = keys[index]
-                values[field.name] = self._read(field.name, key, found[key])
+                value = found[key]
+                if self._readers[field.name].is_exact and type(value) is not msgspec.Raw:
+                    value = _standard(text, Decimal)[key]
+                values[field.name] = self._read(field.name, key, value)
         self._learn(key_of, keys)
         try:
             return self._record.make(values)
@@ -116,14 +132,16 @@ class JsonMapper:
         assert self._record is not None
         # A key that was named for a field with a default need not be in every object.
         fields = [
-            Field(self._columns.get(each.name, each.name), Any, each.default, each.alias)
+            Field(self._columns[each.name], Any, each.default)
+            if each.name in self._columns
+            else each
             for each in self._record.fields
         ]
         return match_columns(fields, keys, {})
 
     def _read(self, name: str, key: str, found: Any) -> Any:
         reader = self._readers[name]
-        if reader.strict and isinstance(found, msgspec.Raw):
+        if reader.strict and isinstance(found, msgspec.Raw) and self._is_safe(bytes(found)):
             try:
                 return reader.strict(found)
             except msgspec.DecodeError:
@@ -155,8 +173,8 @@ class _Reader:
     def __init__(self, field: Field) -> None:
         self.annotation = _native(field.annotation, ())
         self.strict = self.annotation and msgspec.json.Decoder(self.annotation).decode
-        self.is_exact = _mentions_decimal(field.annotation, set())
-        self._decode = msgspec.json.Decoder(float_hook=Decimal if self.is_exact else None).decode
+        self.is_exact = _mentions(field.annotation, (Decimal,))
+        self._decode = _decode_exactly if self.is_exact else msgspec.json.decode
         self._field = field
         self._convert: Callable[[Any], Any] | None = None
 
@@ -165,16 +183,24 @@ class _Reader:
         return self._convert(self._decode(found) if type(found) is msgspec.Raw else found)
 
 
-class _Quick:
+class Quick:
     """Decodes to a type, which is the record's own unless `extend` makes records of its tuples."""
 
     def __init__(self, kind: Any, extend: Callable[[list[Any], Any], None] | None = None) -> None:
         self._decoder = msgspec.json.Decoder(kind)
-        self.lines = self._decoder.decode_lines
-        self.array = msgspec.json.Decoder(list[kind]).decode
+        self._kind = kind
         self.extend = extend
 
+    def lines(self, text: str) -> list[Any]:
+        """Decode a value from each line."""
+        return self._decoder.decode_lines(text)
+
+    def array(self, text: bytes) -> list[Any]:
+        """Decode an array's elements."""
+        return msgspec.json.decode(text, type=list[self._kind])  # type: ignore[name-defined]
+
     def one(self, text: str) -> Any:
+        """Give one value's record."""
         value, made = self._decoder.decode(text), list[Any]()
         if self.extend is None:
             return value
@@ -184,11 +210,11 @@ class _Quick:
 
 def _quick_way(
     record: RecordType, readers: dict[str, _Reader], key_of: dict[str, str], extra_keys: set[str]
-) -> _Quick | None:
+) -> Quick | None:
     fields, optional = record.fields, [each for each in record.fields if not each.is_required]
     is_strict = all(each.strict for each in readers.values())
     if is_strict and _decodes_itself(record) and all(key_of[f.name] == f.column for f in fields):
-        return _Quick(record.cls)
+        return Quick(record.cls)
     has_constants = all(type(each.default) in _CONSTANTS for each in optional)
     is_plain = is_strict and has_constants
     keys = [key_of.get(each.name, each.column) for each in fields]
@@ -215,7 +241,7 @@ def _quick_way(
     except ValueError:  # It takes no key with a quote or a control character in it.
         return None
     if is_plain:
-        return _Quick(twin, Shape(*record.maker([]), [each.name for each in fields]).extend)
+        return Quick(twin, Shape(*record.maker([]), [each.name for each in fields]).extend)
     loose = [(name, None if each.strict else each.loosely) for name, each in readers.items()]
 
     def make(row: tuple[Any, ...]) -> Any:
@@ -224,7 +250,7 @@ def _quick_way(
             {name: read(v) if read else v for (name, read), v in pairs if v is not msgspec.UNSET}
         )
 
-    return _Quick(twin, lambda records, rows: records.extend(map(make, rows)))
+    return Quick(twin, lambda records, rows: records.extend(map(make, rows)))
 
 
 def _decodes_itself(record: RecordType) -> bool:
@@ -263,13 +289,12 @@ def _native(annotation: Any, within: tuple[type, ...]) -> Any:
     return kind | None if is_optional and kind is not Any else kind
 
 
-def _mentions_decimal(annotation: Any, seen: set[type]) -> bool:
+def _mentions(annotation: Any, kinds: tuple[type, ...], within: tuple[type, ...] = ()) -> bool:
     for member in members_of(annotation)[0]:
         inner = list(get_args(member)) if get_origin(member) is not Literal else []
-        if is_record_class(member) and member not in seen:
-            seen.add(member)
-            inner = [field.annotation for field in RecordType(member).fields]
-        if member is Decimal or any(_mentions_decimal(each, seen) for each in inner):
+        if is_record_class(member) and member not in within:
+            inner = [field.annotation for field in stored_fields(member)]
+        if member in kinds or any(_mentions(each, kinds, (*within, member)) for each in inner):
             return True
     return False
 

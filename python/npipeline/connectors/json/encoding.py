@@ -4,19 +4,22 @@ import dataclasses
 import gc
 import math
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 import msgspec
 
 from npipeline import Aggregated, Failure, RecordError
-from npipeline._core import containers_if_finite
-from npipeline.records import as_mapping, is_record_class, types_of
+from npipeline._core import containers_if_finite, holds_bytes
+from npipeline.records import as_mapping, is_record_class, types_of, without_numpy
 
 
 def _unknown(value: object) -> object:
     if is_record_class(type(value)) or isinstance(value, Mapping):
         return dict(as_mapping(value))
-    for base in (str, int, float):
+    value = without_numpy(value)
+    _refuse_what_is_not_finite(value, None)
+    for base in (bool, str, int, float):
         if isinstance(value, base):
             return base(value)
     raise TypeError(f"JSON cannot hold a {type(value).__name__}. Turn it into text first")
@@ -31,9 +34,11 @@ def json_lines(records: list[Any]) -> bytes:
         records = [as_mapping(each) if type(each) in others else each for each in records]
     try:
         data = _ENCODER.encode_lines(records)
+    except RecordError:
+        raise
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
         raise RecordError(str(error)) from None
-    if b"null" in data and not _looks_finite(records, len(data)):
+    if holds_bytes(data, b"null") and not _looks_finite(records, len(data)):
         for record in records:
             _refuse_what_is_not_finite(record, None)
     return data
@@ -59,6 +64,7 @@ def _looks_finite(records: list[Any], budget: int) -> bool:
 
 
 def _refuse_what_is_not_finite(value: Any, column: str | None) -> None:
+    value = value.value if isinstance(value, Enum) else value
     if isinstance(value, float) and not math.isfinite(value):
         raise RecordError("JSON cannot hold this number. Use None", column=column, value=value)
     if is_record_class(type(value)) or isinstance(value, Mapping):

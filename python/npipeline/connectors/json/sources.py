@@ -9,9 +9,9 @@ from itertools import accumulate, pairwise
 from typing import IO, Any, TypedDict, TypeVar, Unpack, overload
 
 from npipeline import PipelineContext, RecordError
-from npipeline._core import count_json_lines, json_element_ends
+from npipeline._core import count_json_lines, count_line_feeds, json_element_ends
 from npipeline.connectors.file_source import FileName, FileSource, Paths
-from npipeline.connectors.json.decoding import JsonMapper, is_json
+from npipeline.connectors.json.decoding import JsonMapper, Quick, is_json
 from npipeline.records import (
     MAX_RECORD_SIZE,
     Chunk,
@@ -102,7 +102,7 @@ class JsonLinesSource(_JsonFileSource[T]):
     def _chunks(self, reader: TextReader, mapper: JsonMapper, place: Any) -> Iterator[Chunk]:
         for text, line, start in line_blocks(reader, place, self._longest):
             count = count_json_lines(text, DEEPEST)
-            found = count and mapper.all_of(lambda quick: quick.lines(text), count)  # noqa: B023
+            found = count and mapper.all_of(text, Quick.lines, count)
             if not found:
                 yield self._line_by_line(text, line, start, mapper, reader.name)
                 continue
@@ -177,7 +177,7 @@ class JsonSource(_JsonFileSource[T]):
 
         is_short = len(inside) <= self._longest
         array = b"[" + inside + b"]"
-        if is_short and (found := mapper.all_of(lambda quick: quick.array(array), len(ends))):
+        if is_short and (found := mapper.all_of(array, Quick.array, len(ends))):
             yield mapper.chunk(place, found, lambda index: texts()[index])
             return
         entries: list[Any] = []
@@ -250,7 +250,7 @@ class _ArrayText:
                 return bool(self.held)
 
     def _drop(self, size: int) -> None:
-        self._line += self.held.count(b"\n", 0, size)
+        self._line += count_line_feeds(self.held[:size])
         self.held, self._offset = self.held[size:], self._offset + size
 
 

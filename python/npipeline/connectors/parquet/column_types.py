@@ -17,7 +17,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from npipeline.records import as_mapping, is_record_class, members_of, stored_fields
+from npipeline.records import as_mapping, is_record_class, members_of, stored_fields, without_numpy
 
 # `None` until a value shows it. Otherwise a name, and then: for "decimal" the digits before and
 # after the point; for "list" and "map" their types; for "struct" pairs of a name and a type. A
@@ -62,6 +62,9 @@ _ARROW_TESTS = {
     "int": pa.types.is_integer,
     "float": pa.types.is_floating,
     "date": pa.types.is_date,
+    "time": pa.types.is_time,
+    "duration": pa.types.is_duration,
+    "bytes": pa.types.is_binary,
 }
 
 
@@ -88,8 +91,6 @@ def declared(annotation: Any, depth: int = 0) -> ColumnType:
 
 def of_arrow(kind: pa.DataType) -> ColumnType:
     """Give the type of the values that may be cast to one of a user's schema."""
-    if pa.types.is_dictionary(kind):
-        return of_arrow(kind.value_type)
     if pa.types.is_timestamp(kind):
         return ("aware" if kind.tz else "naive",)
     if pa.types.is_decimal(kind):
@@ -142,7 +143,7 @@ def _admit_all(kind: ColumnType, values: Iterable[Any], depth: int) -> tuple[lis
 
 def _admit(kind: ColumnType, value: Any, depth: int) -> tuple[Any, ColumnType]:
     """Give a value as pyarrow takes it, and the type that holds it as well."""
-    value = value.value if isinstance(value, Enum) else value
+    value = without_numpy(value.value if isinstance(value, Enum) else value)
     if value is None:
         return None, kind
     if depth > _DEEPEST:

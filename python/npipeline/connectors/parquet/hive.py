@@ -4,12 +4,13 @@ import json
 import re
 from decimal import Decimal
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
 # In each file of ours: the types of the columns that only its folders' names hold.
 _TYPES_KEY = b"npipeline.partition_types"
+_LONGEST_NAME = 200
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -23,7 +24,17 @@ def is_bookkeeping(below_root: str) -> bool:
     """Say whether a file is one that writers of tables leave beside them."""
     name = re.split(r"[/\\]", below_root)[-1]
     known = ("_SUCCESS", "_metadata", "_common_metadata", ".DS_Store")
-    return name in known or (name.startswith(".") and name.endswith((".crc", ".part")))
+    return name in known or bool(re.fullmatch(r"\..*\.crc|\.part-.*\.part", name))
+
+
+def check_names(values: pa.Array) -> None:
+    """Raise unless each value can name a folder, and be read from that."""
+    tests = pa.types.is_nested, pa.types.is_binary, pa.types.is_duration, pa.types.is_time
+    if any(test(values.type) for test in tests) or values.type == pa.uuid():
+        raise ValueError(f"a value of type {values.type} cannot name a folder")
+    for text in values.drop_null().unique().to_pylist() if pa.types.is_string(values.type) else ():
+        if text == _NULL or "\0" in text or len(quote(text, safe="")) > _LONGEST_NAME:
+            raise ValueError("this text is too long to name a folder, or has a meaning there")
 
 
 def noting_types(schema: pa.Schema, names: list[str]) -> pa.Schema:

@@ -30,7 +30,9 @@ from npipeline.records import RowLayout, column_names, columns_of_class, declare
 _GROUP_ROWS = 128 * 1024
 _GROUP_BYTES = 64 * 2**20
 _MOST_FOLDERS = 100_000
-_PART = re.compile(r"[/\\]?([^/\\]*=[^/\\]*[/\\])*[^/\\]*\.parquet")
+_PART = re.compile(r"[/\\]?(([^/\\]*=[^/\\]*[/\\])+[^/\\]*|part-0)\.parquet")
+# What an array costs in memory besides its values.
+_ARRAY_BYTES = 1000
 
 _REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
@@ -52,6 +54,7 @@ class ParquetSink(BatchedFileSink[Any]):
 
     converts = True
     batch_bytes = 2**20
+    batch_records = 4096
 
     def __init__(
         self,
@@ -79,6 +82,8 @@ class ParquetSink(BatchedFileSink[Any]):
             self._fixed = {field.name: of_arrow(field.type) for field in schema}
         elif columns_of_class(record) is not None:
             self._fixed = _types_of(record)
+        if schema is not None and any(pa.types.is_dictionary(each.type) for each in schema):
+            raise ValueError("ParquetSink(): give a dictionary's type of value. Parquet encodes it")
         if self._fixed is not None and (problem := self._unfit_for_folders(list(self._fixed))):
             raise ValueError(f"ParquetSink(): {problem}")
         self.options.update(schema=str(schema), record=columns_of_class(record))
@@ -116,6 +121,7 @@ class ParquetSink(BatchedFileSink[Any]):
             return super().deliver(spool, tag)
         import pyarrow.dataset
 
+        self._refuse_to_replace_others()
         self.hold(folder := self.target.stage_folder(tag))
         schema = self._final_schema()
         if self.format is None:
@@ -141,6 +147,16 @@ class ParquetSink(BatchedFileSink[Any]):
         """Refuse to replace a folder that holds anything but a table."""
         if not self._by:
             return super().check_target()
+        self._refuse_to_replace_others()
+        self.target.stage_folder(self.tag()).discard()
+
+    def publish(self) -> None:
+        """Replace the target, unless something else has come into the folder."""
+        if self._by and self._staged:
+            self._refuse_to_replace_others()
+        super().publish()
+
+    def _refuse_to_replace_others(self) -> None:
         contents = self.target.contents()
         if contents is None and self.target.version():
             raise NotADirectoryError(
@@ -149,7 +165,6 @@ class ParquetSink(BatchedFileSink[Any]):
         for name in (FileName.of(each, self.target) for each in contents or ()):
             if not _PART.fullmatch(name.below_root) and not hive.is_bookkeeping(name.below_root):
                 raise FileExistsError(f"{self.target.name} would be replaced, but holds {name}")
-        self.target.stage_folder(self.tag()).discard()
 
     def _unfit_for_folders(self, names: list[Any]) -> str | None:
         if self._by and not set(self._by) < set(names):
@@ -157,8 +172,8 @@ class ParquetSink(BatchedFileSink[Any]):
         return None
 
     def _as_in_schema(self, name: str, array: pa.Array) -> pa.Array:
-        if name in self._by and (pa.types.is_nested(array.type) or not _has_text_form(array.type)):
-            raise ValueError(f"a value of type {array.type} cannot name a folder")
+        if name in self._by:
+            hive.check_names(array)
         if self._schema is None:
             return array
         field = self._schema.field(name)
@@ -172,11 +187,15 @@ class ParquetSink(BatchedFileSink[Any]):
 
     def _final_schema(self) -> pa.Schema:
         kinds = self.format or self._fixed or {}
+        for name, kind in kinds.items():
+            if self._schema is None and "struct<>" in str(as_arrow(kind)):
+                raise RecordError(
+                    "Parquet cannot hold dicts that are all empty, unless they are declared as a "
+                    "map: by dict[str, str] in a record class, or by schema=",
+                    self.target.name,
+                    column=str(name),
+                )
         return self._schema or pa.schema((str(name), as_arrow(k)) for name, k in kinds.items())
-
-
-def _has_text_form(kind: pa.DataType) -> bool:
-    return not (pa.types.is_binary(kind) or pa.types.is_duration(kind) or kind == pa.uuid())
 
 
 def _count_infinite(array: pa.Array) -> int:
@@ -214,7 +233,7 @@ def _row_groups(spool: IO[bytes], schema: pa.Schema) -> Iterator[pa.Table]:
             raise RecordError(
                 f"a column's earlier values do not fit its later ones: {error}"
             ) from None
-        rows, size = rows + len(batch), size + batch.nbytes
+        rows, size = rows + len(batch), size + batch.nbytes + _ARRAY_BYTES * batch.num_columns
         if rows >= _GROUP_ROWS or size >= _GROUP_BYTES or spool.tell() == end:
             yield pa.Table.from_batches(batches, schema)
             batches, rows, size = [], 0, 0

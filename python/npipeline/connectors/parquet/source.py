@@ -104,7 +104,9 @@ class ParquetSource(FileSource[T]):
             # Buffering ahead would hold whole row groups.
             parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=_BATCH_BYTES)
             stored = parquet.schema_arrow.names
-            in_path = hive.values_in(name.below_root, parquet.schema_arrow)
+            # A field must not take its default because a pattern spelled out its folder.
+            path = name if self._record else name.below_root
+            in_path = hive.values_in(path, parquet.schema_arrow)
             titles = [*stored, *(each for each in in_path if each not in stored)]
             if not titles and not parquet.metadata.num_rows:
                 return

@@ -1,6 +1,7 @@
 """What every kind of storage can do."""
 
 import io
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -118,4 +119,5 @@ class ForwardOnly(io.RawIOBase):
 
 def staged_name(name: str, tag: str) -> str:
     """Give the hidden name under which a file is written beside its target."""
-    return f".{name[:50]}.{tag}.part"
+    # fsspec would take some names for patterns.
+    return f".{re.sub(r'[][*?]', '_', name[:50])}.{tag}.part"

@@ -180,7 +180,7 @@ class Upload(Staged):
     def _undo(self) -> None:
         with suppress(Exception):
             self._file.close()
-        self._system.rm(self._staged)
+        self._system.rm_file(self._staged)
 
 
 class _ObjectUpload(Upload):

@@ -9,14 +9,17 @@ use hashbrown::DefaultHashBuilder;
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt, PyString};
+use pyo3::types::{PyDateTime, PyFloat, PyInt, PyString, PyTime};
 
+use super::times::{is_plain_date, is_plain_time, read_naive};
 use crate::call::{self, Raised, owned};
 use crate::object::{Object, Traversal, visit_all};
 
 /// Longer text is seldom repeated.
 const LONGEST_KEY: usize = 31;
 const CACHE_SLOTS: usize = 1024;
+/// How many values a cache lets pass, once as many in a row as it has slots were new.
+const REST: usize = 32 * CACHE_SLOTS;
 
 /// The text, padded with zeros, and then its length.
 type Key = [u8; LONGEST_KEY + 1];
@@ -26,6 +29,7 @@ type Key = [u8; LONGEST_KEY + 1];
 struct Cache {
     slots: Vec<Option<(Key, Object)>>,
     hasher: DefaultHashBuilder,
+    misses: usize,
 }
 
 impl Cache {
@@ -35,7 +39,8 @@ impl Cache {
         text: &[u8],
         make: impl FnOnce() -> Result<Object, Raised>,
     ) -> Result<Object, Raised> {
-        if text.len() > LONGEST_KEY {
+        self.misses = (self.misses + 1) % REST;
+        if text.len() > LONGEST_KEY || self.misses > CACHE_SLOTS {
             return make();
         }
         if self.slots.is_empty() {
@@ -46,6 +51,7 @@ impl Cache {
             && usize::from(key[LONGEST_KEY]) == text.len()
             && key.iter().zip(text).all(|(left, right)| left == right)
         {
+            self.misses = 0;
             return Ok(value.clone());
         }
         let value = make()?;
@@ -62,8 +68,11 @@ enum Shortcut {
     Text,
     Int,
     Float,
-    /// A quick function that gives the same as `convert`, or raises.
-    Try(Object),
+    Iso {
+        from_iso_format: Object,
+        is_plain: fn(&[u8]) -> bool,
+        is_datetime: bool,
+    },
     None,
 }
 
@@ -76,22 +85,30 @@ pub struct Column {
 }
 
 impl Column {
-    /// `shortcut` is `str`, `int`, `float`, another function to try first, or `None`.
-    pub fn new(index: Option<usize>, shortcut: Option<Object>, convert: Object) -> Self {
+    /// `shortcut` is `str`, `int`, `float`, `datetime`, `date`, `time` or `None`.
+    pub fn new(index: Option<usize>, shortcut: Option<Object>, convert: Object) -> PyResult<Self> {
         let py = convert.py();
         let shortcut = match shortcut {
             Some(class) if class.bind().is(py.get_type::<PyString>()) => Shortcut::Text,
             Some(class) if class.bind().is(py.get_type::<PyInt>()) => Shortcut::Int,
             Some(class) if class.bind().is(py.get_type::<PyFloat>()) => Shortcut::Float,
-            Some(function) => Shortcut::Try(function),
+            Some(class) => Shortcut::Iso {
+                from_iso_format: class.bind().getattr("fromisoformat")?.into(),
+                is_plain: if class.bind().is(py.get_type::<PyTime>()) {
+                    is_plain_time
+                } else {
+                    is_plain_date
+                },
+                is_datetime: class.bind().is(py.get_type::<PyDateTime>()),
+            },
             None => Shortcut::None,
         };
-        Self {
+        Ok(Self {
             index,
             shortcut,
             convert,
             cache: Cache::default(),
-        }
+        })
     }
 
     pub fn constant(&self) -> Object {
@@ -115,23 +132,38 @@ impl Column {
                     return Ok(PyFloat::new(py, number).into());
                 }
             }
-            Shortcut::Text | Shortcut::Try(_) | Shortcut::None => {}
+            Shortcut::Iso {
+                is_datetime: true, ..
+            } => {
+                if let Some(moment) = read_naive(py, text) {
+                    return Ok(moment.into());
+                }
+            }
+            Shortcut::Text | Shortcut::Iso { .. } | Shortcut::None => {}
         }
         self.cache.get_or(text, || {
-            let text = [new_string(text, py)?];
-            if let Shortcut::Try(quick) = &self.shortcut
-                && let Ok(value) = call::call(quick, &text).map_err(PyErr::from)
+            let arguments = [new_string(text, py)?];
+            if let Shortcut::Iso {
+                from_iso_format,
+                is_plain,
+                ..
+            } = &self.shortcut
+                && is_plain(text)
+                && let Ok(value) = call::call(from_iso_format, &arguments).map_err(PyErr::from)
             {
                 return Ok(value);
             }
-            call::call(&self.convert, &text)
+            call::call(&self.convert, &arguments)
         })
     }
 
     pub fn visit(&self, visit: PyVisit<'_>) -> Traversal {
         self.convert.visit(visit)?;
-        if let Shortcut::Try(quick) = &self.shortcut {
-            quick.visit(visit)?;
+        if let Shortcut::Iso {
+            from_iso_format, ..
+        } = &self.shortcut
+        {
+            from_iso_format.visit(visit)?;
         }
         visit_all(
             self.cache.slots.iter().flatten().map(|(_, value)| value),

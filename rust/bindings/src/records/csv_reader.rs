@@ -226,7 +226,7 @@ impl CsvReader {
         names: Vec<Object>,
     ) -> PyResult<()> {
         let column = |(index, shortcut, convert)| Column::new(index, shortcut, convert);
-        self.columns = columns.into_iter().map(column).collect();
+        self.columns = columns.into_iter().map(column).collect::<PyResult<_>>()?;
         self.shape = Some(Shape::new(method, maker, names)?);
         self.width = width;
         Ok(())

@@ -1,13 +1,14 @@
 //! Writes rows as CSV text.
 
-use std::io::Write;
-
 use npipeline_core::csv::{write_cell, write_quoted};
 use pyo3::gc::PyVisit;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDateTime, PyFloat, PyInt, PyString, PyTuple};
+use pyo3::types::{
+    PyBytes, PyDateTime, PyFloat, PyInt, PyString, PyTimeAccess, PyTuple, PyTzInfoAccess,
+};
 
+use super::times::spell_naive;
 use crate::call::call;
 use crate::object::{Object, Traversal};
 
@@ -24,11 +25,9 @@ impl CsvWriter {
         if value.is_none() {
             return Ok(());
         }
-        if value.is_exact_instance_of::<PyInt>()
-            && !matches!(self.delimiter, b'-' | b'0'..=b'9')
-            && let Ok(number) = value.extract::<i64>()
-        {
-            return Ok(write!(self.output, "{number}")?);
+        // Otherwise a number or a time might need quotes.
+        if matches!(self.delimiter, b',' | b';' | b'\t' | b'|') && self.write_plain(&value) {
+            return Ok(());
         }
         let py = value.py();
         let text = if value.is_exact_instance_of::<PyString>()
@@ -44,6 +43,29 @@ impl CsvWriter {
         };
         write_cell(&mut self.output, text.to_str()?.as_bytes(), self.delimiter);
         Ok(())
+    }
+
+    /// Writes just what Python would, or nothing.
+    fn write_plain(&mut self, value: &Bound<'_, PyAny>) -> bool {
+        if value.is_exact_instance_of::<PyInt>()
+            && let Ok(number) = value.extract::<i64>()
+        {
+            self.output
+                .extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        } else if let Ok(float) = value.cast_exact::<PyFloat>()
+            && (1e-4..1e15).contains(&float.value().abs())
+        {
+            self.output
+                .extend_from_slice(ryu::Buffer::new().format_finite(float.value()).as_bytes());
+        } else if let Ok(moment) = value.cast_exact::<PyDateTime>()
+            && moment.get_microsecond() == 0
+            && moment.get_tzinfo().is_none()
+        {
+            self.output.extend_from_slice(&spell_naive(moment));
+        } else {
+            return false;
+        }
+        true
     }
 
     fn write_values(&mut self, row: &Bound<'_, PyTuple>) -> PyResult<()> {
