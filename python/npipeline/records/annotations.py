@@ -1,13 +1,18 @@
 """Reading a field's annotation."""
 
+from datetime import date, datetime
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, Union, get_args, get_origin
 
 from npipeline.records.kinds import Validated
 
+_COMMONEST = {str, int, float, bool, date, datetime}
+
 
 def members_of(annotation: Any) -> tuple[list[Any], bool]:
     """Give the types that it allows besides `None`, past any alias, and whether it allows that."""
+    if type(annotation) is type and annotation in _COMMONEST:
+        return [annotation], False
     if isinstance(annotation, Validated):
         return members_of(annotation.annotation)
     origin = get_origin(annotation)

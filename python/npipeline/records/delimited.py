@@ -142,11 +142,10 @@ class _Table:
         untyped = str if form.missing is None else str | None
         self._header = header = Header(titles, form.record, form.columns, untyped, form.header)
         spelling = CellFormat(delimiter, form.decimal, form.date_format, form.missing)
+        readers = header.for_each_type(spelling.reader)
         columns = [
-            (None, None, each.default)
-            if index is None
-            else (index, *spelling.reader(each.annotation))
-            for each, index in zip(header.fields, header.indexes, strict=True)
+            (None, None, each.default) if index is None else (index, *readers[number])
+            for number, (each, index) in enumerate(zip(header.fields, header.indexes, strict=True))
         ]
         reader.bind(len(titles), columns, *header.shape)
 

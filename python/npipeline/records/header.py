@@ -1,7 +1,7 @@
 """Which column of a table fills which field."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from npipeline.model.errors import RecordError
@@ -76,6 +76,18 @@ class Header:
             absent = [each for each, at in zip(fields, self.indexes, strict=True) if at is None]
             method, maker = record.maker(absent)
         self.shape = method, maker, [each.name for each in self.fields]
+
+    def for_each_type(self, make: Callable[[Any], T]) -> dict[int, T]:
+        """Give what `make` does of an annotation, for the number of each field with a column."""
+        made: dict[int, T] = {}
+        fields = {n: each for n, each in enumerate(self.fields) if self.indexes[n] is not None}
+        for field in fields.values():
+            try:
+                if id(field.annotation) not in made:
+                    made[id(field.annotation)] = make(field.annotation)
+            except TypeError as error:
+                raise TypeError(f"field {field.name!r}: {error}") from None
+        return {number: made[id(field.annotation)] for number, field in fields.items()}
 
     def error(
         self, cause: Exception, file: str, line: int, field: int | None = None, value: object = None

@@ -61,10 +61,13 @@ def is_model(cls: Any) -> bool:
 
 def is_record_class(cls: Any) -> bool:
     """Say whether it is of one of the `KINDS`."""
+    return isinstance(cls, type) and _is_record_class(cls)
+
+
+@lru_cache(maxsize=256)
+def _is_record_class(cls: type) -> bool:
     tests = (dataclasses.is_dataclass, is_named_tuple, is_typed_dict, is_struct, is_model)
-    return isinstance(cls, type) and (
-        any(test(cls) for test in tests) or hasattr(cls, "__attrs_attrs__")
-    )
+    return any(test(cls) for test in tests) or hasattr(cls, "__attrs_attrs__")
 
 
 def given_fields(cls: Any) -> list[Field]:

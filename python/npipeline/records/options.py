@@ -18,11 +18,10 @@ def check_record(
     for name in columns:
         if name not in names:
             raise ValueError(f"{owner}(): columns= names {name!r}, but the fields are {names}")
-    for field in record.fields:
+    # A field with a default may be one that no file is meant to fill.
+    for field in {id(f.annotation): f for f in record.fields if f.is_required}.values():
         try:
-            # A field with a default may be one that no file is meant to fill.
-            if field.is_required:
-                check_type(field.annotation)
+            check_type(field.annotation)
         except TypeError as error:
             raise TypeError(f"{owner}(): field {field.name!r}: {error}") from None
     return record

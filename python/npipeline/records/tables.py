@@ -21,11 +21,7 @@ class TableMapper:
 
     def __init__(self, header: Header, file: str, spelling: CellFormat | None = None) -> None:
         self.header = header
-        self.converters: dict[int, Convert] = {
-            number: converter(header.fields[number].annotation, spelling)
-            for number, index in enumerate(header.indexes)
-            if index is not None
-        }
+        self.converters = header.for_each_type(partial(converter, spelling=spelling))
         self._file = file
         self._shape = Shape(*header.shape)
 

@@ -3,7 +3,8 @@
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
+from types import NoneType
 from typing import IO, Any, TypedDict, TypeVar, Unpack, overload
 
 from python_calamine import (
@@ -31,6 +32,7 @@ from npipeline.records import (
     check_spelling,
     converter,
     find_header,
+    members_of,
     titles_of,
     types_of,
 )
@@ -39,7 +41,8 @@ T = TypeVar("T")
 
 MAX_UNPACKED_SIZE = 2**31
 
-_CHUNK_ROWS = 1024
+# More would be alive for long enough to cost the garbage collector.
+_CHUNK_ROWS = 256
 
 # A row's number, from 1, and its cells.
 _Row = tuple[int, list[Any]]
@@ -131,15 +134,16 @@ class ExcelSource(FileSource[T]):
             raise CheckpointError.refusal(f"this source was reading the sheet {place[0]!r}")
         if sheet.start is None:
             return
-        cells = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
-        rows: Iterator[_Row] = (row for row in enumerate(cells, 1) if not _is_blank(row[1]))
-        if not (top := list(islice(rows, MOST_TITLE_ROWS + 1))):
+        rows = enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1)
+        top = list(islice((row for row in rows if not _is_blank(row[1])), MOST_TITLE_ROWS + 1))
+        if not top:
             return
         header, above = self._find_header(top, name, sheet.name)
         mapper = TableMapper(header, name, self._spelling)
-        rows = (row for row in chain(top[above:], rows) if not place or row[0] >= place[1])
-        while chunk := list(islice(rows, _CHUNK_ROWS)):
-            yield self._chunk((sheet.name, chunk[0][0]), chunk, mapper, name)
+        left = dropwhile(lambda row: place and row[0] < place[1], chain(top[above:], rows))
+        while chunk := list(islice(left, _CHUNK_ROWS)):
+            if filled := [row for row in chunk if not _is_blank(row[1])]:
+                yield self._chunk((sheet.name, filled[0][0]), filled, mapper, name)
 
     def _load(self, file: IO[bytes], name: str) -> CalamineSheet:
         size = file.seek(0, 2)
@@ -190,17 +194,19 @@ class ExcelSource(FileSource[T]):
 
     def _chunk(self, place: object, rows: list[_Row], mapper: TableMapper, name: str) -> Chunk:
         header, (lines, cells) = mapper.header, zip(*rows, strict=True)
-        by_column, columns = list(zip(*cells, strict=True)), {}
+        by_column = list(zip(*cells, strict=True))
+        columns: dict[int, tuple[list[Any], Any]] = {}
         for field, convert in mapper.converters.items():
             values = list(by_column[header.indexes[field] or 0])
-            if header.fields[field].annotation is Any:
-                convert = self._own_value
-            if CellError in types_of(values):
-                values = [
-                    _Error(each.value) if type(each) is CellError else each for each in values
-                ]
-                convert = partial(_unless_error, convert)
-            columns[field] = values, convert
+            annotation, classes = header.fields[field].annotation, types_of(values)
+            convert = self._own_value if annotation is Any else convert
+            if CellError in classes:
+                values = [_Error(v.value) if type(v) is CellError else v for v in values]
+                columns[field] = values, partial(_unless_error, convert)
+            elif not self._spelling.missing and (fitted := _at_once(values, classes, annotation)):
+                columns[field] = fitted, None
+            else:
+                columns[field] = values, convert
         chunk = mapper.chunk(place, columns, lines, lambda index: list(map(_title, cells[index])))
         # A record ignores a note beside the table, but a dict would silently lose it.
         if self._record or all(map(_is_blank, by_column[len(header.titles) :])):
@@ -223,6 +229,18 @@ class ExcelSource(FileSource[T]):
         return None if missing and str(cell) in missing else cell
 
 
+def _at_once(values: list[Any], classes: set[type], annotation: Any) -> list[Any] | None:
+    """Give a column as its converter would, if it is plain enough to need no call for each cell."""
+    members, is_optional = members_of(annotation)
+    if members == [int] and classes == {float} and max(map(abs, values)) <= 2**53:
+        return list(map(int, values)) if all(map(float.is_integer, values)) else None
+    if members == [Any]:
+        return None if float in classes else values
+    is_read = str in classes and (members != [str] or (is_optional and "" in values))
+    allowed = [*members, NoneType] if is_optional else members
+    return values if all(each in allowed for each in classes) and not is_read else None
+
+
 class _Error(str):
     """What a cell shows in place of a value, such as `#DIV/0!`."""
 
@@ -238,4 +256,7 @@ def _title(cell: Any) -> str:
 
 
 def _is_blank(cells: Collection[Any]) -> bool:
-    return all(cell is None or (type(cell) is str and not cell.strip()) for cell in cells)
+    for cell in cells:  # noqa: SIM110 - A generator would cost more than the test.
+        if cell is not None and (type(cell) is not str or cell.strip()):
+            return False
+    return True

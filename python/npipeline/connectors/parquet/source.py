@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import IO, Any, TypedDict, TypeVar, Unpack, overload
@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 _MOST_ROWS = 2048
 _BATCH_BYTES = 2**20
+_MICROSECOND = timedelta(microseconds=1)
+_EPOCHS = {None: datetime(1970, 1, 1), "UTC": datetime(1970, 1, 1, tzinfo=UTC)}
 
 _PYTHON_TYPES = [
     (pa.types.is_string, str),
@@ -181,6 +183,10 @@ def _as_python(array: pa.Array) -> list[Any]:
         is_moment = pa.types.is_timestamp(kind)
         coarser = pa.time64 if pa.types.is_time(kind) else pa.duration
         array = array.cast(pa.timestamp("us", kind.tz) if is_moment else coarser("us"))
+    if pa.types.is_timestamp(kind) and kind.tz in _EPOCHS and not array.null_count:
+        # Several times quicker than pyarrow's own way.
+        counts = array.cast(pa.timestamp("us", kind.tz)).cast(pa.int64()).to_pylist()
+        return list(map(_EPOCHS[kind.tz].__add__, map(_MICROSECOND.__mul__, counts)))
     values: list[Any] = array.to_pylist()
     return values
 
