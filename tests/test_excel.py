@@ -126,7 +126,7 @@ def test_a_value_has_a_cells_own_type_only_where_that_is_exact(path, value, expe
 
 @pytest.mark.parametrize(
     "value",
-    ["x" * 32_768, "😀" * 16_384, math.nan, [1], "\ud800"],
+    ["x" * 32_768, "😀" * 16_384, math.nan, [1], "\ud800", "_x005F_x0041_"],
     ids=lambda each: ascii(each)[:9],
 )
 def test_what_no_cell_holds_is_an_error(path, value):

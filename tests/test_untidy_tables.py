@@ -168,3 +168,8 @@ def test_the_header_is_the_row_that_names_the_most_fields(table):
 )
 def test_a_union_takes_the_first_type_that_loses_nothing(cell, text, annotation, expected):
     assert repr(cell(text, annotation)) == repr(expected)
+
+
+def test_several_columns_without_a_header_go_by_their_numbers(table):
+    (row,) = table([["a", "", "b", "", "c"], ["1", "", "2", "note", "3"]])
+    assert (list(row), row["4"]) == (["a", "2", "b", "4", "c"], "note")

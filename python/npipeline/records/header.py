@@ -99,12 +99,15 @@ class Header:
         return refused_record(cause, file, line)
 
     def _keys(self, columns: Mapping[str, str]) -> list[str]:
-        for title, count in Counter(self.titles).items():
+        titles = self.titles
+        if titles.count("") > 1:
+            titles = [title or str(number) for number, title in enumerate(titles, 1)]
+        for title, count in Counter(titles).items():
             if count > 1:
                 raise RecordError(f"{count} columns are called {title!r}, and a dict can hold one")
         indexes = match_columns([Field(name, str) for name in columns], self.titles, columns)
         names = dict(zip(indexes, columns, strict=True))
-        keys = [names.get(index, title) for index, title in enumerate(self.titles)]
+        keys = [names.get(index, title) for index, title in enumerate(titles)]
         if len(set(keys)) < len(keys):
             raise RecordError(f"columns= gives two columns one name, in {keys}")
         return keys

@@ -30,6 +30,8 @@ _TOO_LARGE = 10**_MOST_DIGITS
 # Excel counts a 29 February in 1900, so readers disagree about what came before.
 _EARLIEST = date(1900, 3, 1)
 _SHEET_NAME = re.compile(r"(?!')[^\[\]:*?/\\\0-\x1f]{1,31}(?<!')")
+# The library escapes such a code, but not the second of two that share an underscore.
+_MISESCAPED = re.compile(r"(_x[0-9A-Fa-f]{4}){2}_")
 _FORMATS = {
     date: "yyyy-mm-dd",
     datetime: "yyyy-mm-dd hh:mm:ss",
@@ -84,7 +86,7 @@ class ExcelSink(BatchedFileSink[Any]):
         ):
             try:
                 _text(str(name))
-                columns.append(values if classes <= {bool, NoneType} else list(map(_cell, values)))
+                columns.append(values if _are_cells(values, classes) else list(map(_cell, values)))
             except ValueError as error:
                 raise RecordError(str(error), column=str(name), value=values[0]) from None
         if count + len(records) >= MOST_ROWS:
@@ -144,21 +146,31 @@ class _Exact(float):
         return float.__repr__(self)
 
 
+def _are_cells(values: list[Any], classes: set[type]) -> bool:
+    """Say quickly whether `_cell` would change or refuse none of them."""
+    if classes == {int}:
+        return bool(max(map(abs, values)) < _TOO_LARGE)
+    if classes == {str}:
+        joined = "".join(values)
+        return joined.isascii() and "_x" not in joined and max(map(len, values)) <= _LONGEST_TEXT
+    return classes <= {bool, NoneType}
+
+
 def _cell(value: Any) -> Any:
     kind = type(value)
     if kind is str:
-        return value if len(value) <= _LONGEST_TEXT // 2 and value.isascii() else _text(value)
+        return _text(value)
     if kind is datetime and not (value.microsecond or value.tzinfo) and value.year > 1900:
         return value
-    if value is None or kind is bool or (kind is int and abs(value) < _TOO_LARGE):
+    if value is None or kind is bool:
         return value
     if kind is float:
         return _number(value)
     if isinstance(value, Enum):
         return _cell(value.value)
-    if kind not in _FORMATS and (plain := without_numpy(value)) is not value:
+    if (plain := without_numpy(value)) is not value:
         return _cell(plain)
-    if isinstance(value, Integral):
+    if kind is int or isinstance(value, Integral):
         return int(value) if abs(value) < _TOO_LARGE else _text(str(value))
     if isinstance(value, float | Decimal):
         return _number(value)
@@ -186,4 +198,6 @@ def _text(text: str) -> str:
     length = len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2
     if length > _LONGEST_TEXT:
         raise ValueError(f"a cell holds at most {_LONGEST_TEXT} characters")
+    if "_x" in text and _MISESCAPED.search(text):
+        raise ValueError("a workbook would take part of this text for an escape")
     return str(text)
