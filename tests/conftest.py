@@ -36,13 +36,14 @@ def checkpoints(tmp_path):
     return Checkpoints(tmp_path / "state", every=3600)
 
 
-@pytest.fixture(scope="session")
+# They end with their module, since other tests check that no child process is left.
+@pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("s3")) as root:
         yield root
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def sftp(tmp_path_factory):
     with sftp_server(tmp_path_factory.mktemp("sftp")) as root:
         yield root
