@@ -1,11 +1,13 @@
 """A file sink that turns many records into bytes at once."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from itertools import islice
 from typing import IO, Any, TypeVar
 
 from npipeline import DataStream, PipelineContext, RecordError
 from npipeline.connectors.file_sink import FileSink
+from npipeline.connectors.storage import StrPath
 from npipeline.records import write_or_reject
 
 T = TypeVar("T")
@@ -80,3 +82,20 @@ class BatchedFileSink(FileSink[T]):
             # One object that is given again and again may be changed in between.
             is_reused = count == 0 or (self._last is last and not isinstance(last, str | None))
             wanted = 1 if is_reused else max(min(32 * wanted, fitting, self.batch_records), 1)
+
+
+class LineFileSink(BatchedFileSink[T]):
+    """One whose format is a line for each record, and so can be appended to."""
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        append: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(path, append, storage_options)
+
+    def begin(self, file: IO[bytes]) -> None:
+        """Begin on a new line."""
+        self.end_last_line(file)

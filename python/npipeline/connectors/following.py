@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
 from npipeline import CheckpointError, PipelineContext, RecordError
+from npipeline._core import split_lines
 from npipeline.connectors.rotations import open_successor, rotations
 from npipeline.connectors.storage import LocalFile, StoredFile
 from npipeline.connectors.storage.compression import compression_of
@@ -128,7 +129,7 @@ class Follower:
             raise RecordError(reason, str(self._path), line) from None
         text = with_line_feeds(text.removeprefix("\ufeff") if place.offset == 0 else text)
         refuse_long_lines(text, str(self._path), place.line, self._longest)
-        return text.split("\n")[:-1]
+        return split_lines(text)
 
     def _hold(self, path: Path | None) -> IO[bytes] | None:
         file = None if path is None else open(path, "rb", buffering=0)  # noqa: SIM115

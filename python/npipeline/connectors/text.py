@@ -6,10 +6,9 @@ from typing import IO, Any
 
 from npipeline import Aggregated, CheckpointError, PipelineContext, RecordError
 from npipeline._core import count_line_feeds, split_lines
-from npipeline.connectors.batched_sink import BatchedFileSink
+from npipeline.connectors.batched_sink import LineFileSink
 from npipeline.connectors.file_source import FileName, FileSource, Paths
 from npipeline.connectors.following import Follower, check_followable
-from npipeline.connectors.storage import StrPath
 from npipeline.records import (
     MAX_RECORD_SIZE,
     Chunk,
@@ -104,7 +103,7 @@ class LinesSource(FileSource[str]):
             yield from lines
 
 
-class LinesSink(BatchedFileSink[Any]):
+class LinesSink(LineFileSink[Any]):
     """Writes each item as a line of UTF-8: text as it is, and a record as JSON.
 
     Text that holds a line end is a `RecordError`. The file changes only when the run succeeds.
@@ -114,19 +113,6 @@ class LinesSink(BatchedFileSink[Any]):
         append: Add to the file as items come.
         storage_options: For fsspec, if the path is a URL.
     """
-
-    def __init__(
-        self,
-        path: StrPath,
-        *,
-        append: bool = False,
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(path, append, storage_options)
-
-    def begin(self, file: IO[bytes]) -> None:
-        """Begin on a new line."""
-        self.end_last_line(file)
 
     def encode(self, records: list[Any]) -> bytes:
         """Give the lines."""

@@ -114,13 +114,14 @@ class JsonMapper:
             if not isinstance(found, dict):
                 raise RecordError("this is not a JSON object, so it has no fields") from None
         keys, values, key_of = list(found), {}, {}
-        fields = self._record.fields
+        fields, exact = self._record.fields, None
         for field, index in zip(fields, self._match(keys), strict=True):
             if index is not None:
                 key = key_of[field.name] = keys[index]
                 value = found[key]
                 if self._readers[field.name].is_exact and type(value) is not msgspec.Raw:
-                    value = _standard(text, Decimal)[key]
+                    exact = exact or _standard(text, Decimal)
+                    value = exact[key]
                 values[field.name] = self._read(field.name, key, value)
         self._learn(key_of, keys)
         try:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import IO, Any
 
-from npipeline.connectors.batched_sink import BatchedFileSink
+from npipeline.connectors.batched_sink import BatchedFileSink, LineFileSink
 from npipeline.connectors.json.encoding import json_lines
 from npipeline.connectors.storage import StrPath
 
 
-class JsonLinesSink(BatchedFileSink[Any]):
+class JsonLinesSink(LineFileSink[Any]):
     """Writes each item as a line of JSON. The file changes only when the whole run succeeds.
 
     A value that JSON cannot hold, such as NaN, is a `RecordError`.
@@ -18,19 +18,6 @@ class JsonLinesSink(BatchedFileSink[Any]):
         append: Add to the file as items come.
         storage_options: For fsspec, if the path is a URL.
     """
-
-    def __init__(
-        self,
-        path: StrPath,
-        *,
-        append: bool = False,
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(path, append, storage_options)
-
-    def begin(self, file: IO[bytes]) -> None:
-        """Begin on a new line."""
-        self.end_last_line(file)
 
     def encode(self, records: list[Any]) -> bytes:
         """Give the lines."""
