@@ -61,13 +61,17 @@ def test_every_public_member_has_a_docstring(module):
     assert missing == []
 
 
-def test_a_pipeline_of_plain_functions_imports_no_event_loop():
+def test_a_plain_pipeline_imports_only_what_it_needs():
     program = """
 import sys, npipeline
 builder = npipeline.PipelineBuilder()
-builder.add_source([1]).buffer().discard()
+class Same(npipeline.TransformNode):
+    def transform(self, item, context):
+        return item
+builder.add_source([1]).via(Same).batch(2).buffer().discard()
 npipeline.PipelineRunner().run(builder)
 slow = {"anyio", "asyncio", "click", "logging", "npipeline.runtime.observing", "rich"}
+slow |= {"npipeline.graph.operations.keyed", "npipeline.runtime.task_stage"}
 print(sorted(slow & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

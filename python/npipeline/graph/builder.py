@@ -7,8 +7,7 @@ from npipeline.graph.dead_letters import DeadLetters, find_dead_letters
 from npipeline.graph.expansion import Expansion
 from npipeline.graph.handles import Inlet, JoinHandle, Outlet, StepHandle
 from npipeline.graph.operations.base import NodeFactory, NodeOperation, Operation, node_class
-from npipeline.graph.operations.choice import STEPS, choose, choose_source
-from npipeline.graph.operations.keyed.join import NodeJoin
+from npipeline.graph.operations.choice import choose, choose_source, choose_step
 from npipeline.graph.operations.nested import Tap
 from npipeline.graph.operations.streams import CustomMerge, Sink
 from npipeline.graph.pipeline import Pipeline
@@ -72,7 +71,7 @@ class PipelineBuilder:
         **options: Unpack[StepOptions],
     ) -> StepHandle[T, U]:
         """Add any node with one input and one output."""
-        operation = choose("add_transform", node, *STEPS).configure("add_transform", options)
+        operation = choose_step("add_transform", node).configure("add_transform", options)
         return StepHandle(self, self._add(operation, name))
 
     def add_tap(
@@ -97,6 +96,8 @@ class PipelineBuilder:
         **options: Unpack[ErrorOptions],
     ) -> JoinHandle[T, U, Out]:
         """Add a `KeyedJoinNode` or `TimeWindowedJoinNode`. Connect to its `left` and `right`."""
+        from npipeline.graph.operations.keyed.join import NodeJoin
+
         operation = choose("add_join", node, NodeJoin).configure("add_join", options)
         return JoinHandle(self, self._add(operation, name))
 

@@ -1,16 +1,14 @@
-"""The typed ends of a node, and the chain methods."""
+"""The typed ends of a node, and the chain methods.
+
+Keyed operations are imported on first use, since they would add a tenth to `import npipeline`.
+"""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeGuard, TypeVar, Unpack, overload
 
 from npipeline.graph.operations.base import Operation
 from npipeline.graph.operations.calls import Filter, FlatMap, ForEach, Map
-from npipeline.graph.operations.choice import STEPS, choose
-from npipeline.graph.operations.keyed.aggregate import Aggregate
-from npipeline.graph.operations.keyed.base import check_timing
-from npipeline.graph.operations.keyed.join import How, Join
-from npipeline.graph.operations.keyed.per_key import Distinct, KeyedBatch, MapWithState
-from npipeline.graph.operations.lookup import Lookup
+from npipeline.graph.operations.choice import choose, choose_step
 from npipeline.graph.operations.native import Batch, Concat, Discard, Flatten, PassThrough, Take
 from npipeline.graph.operations.route import Route
 from npipeline.graph.operations.streams import Sink
@@ -19,7 +17,7 @@ from npipeline.graph.topology import Vertex
 from npipeline.model.aggregated import Aggregated, Windowed
 from npipeline.model.handlers import OnError
 from npipeline.model.kinds import NodeKind
-from npipeline.model.options import Duration, Overflow, check_queue
+from npipeline.model.options import Duration, How, Overflow, check_queue
 from npipeline.model.reducers import Reducer
 from npipeline.model.selectors import SelectorOf
 from npipeline.model.windows import Arrival, Window
@@ -100,7 +98,7 @@ class Outlet(_Handle, Generic[T_co]):
         **options: Unpack[StepOptions],
     ) -> "Outlet[U]":
         """Pass the items through any node with one input and one output."""
-        return self._then(choose("via", node, *STEPS).configure("via", options), name)
+        return self._then(choose_step("via", node).configure("via", options), name)
 
     def to(
         self,
@@ -245,6 +243,8 @@ class Outlet(_Handle, Generic[T_co]):
         `table` is a mapping, or a function of the key. `cache` is how many keys' values to keep;
         errors are not kept. Concurrent lookups of one key share a call.
         """
+        from npipeline.graph.operations.lookup import Lookup
+
         return self._then(Lookup(table, key, cache).configure("lookup", options), name)
 
     def flatten(self: "Outlet[Iterable[U]]", *, name: str | None = None) -> "Outlet[U]":
@@ -265,8 +265,11 @@ class Outlet(_Handle, Generic[T_co]):
         **options: Unpack[ErrorOptions],
     ) -> "Outlet[list[T_co]]":
         """Group the items into lists, as `BatchNode` does. With a `key`, each key has its own."""
-        batch = Batch(BatchNode(size, timeout)) if key is None else KeyedBatch(size, timeout, key)
-        return self._then(batch.configure("batch", options), name)
+        if key is None:
+            return self._then(Batch(BatchNode(size, timeout)).configure("batch", options), name)
+        from npipeline.graph.operations.keyed.per_key import KeyedBatch
+
+        return self._then(KeyedBatch(size, timeout, key).configure("batch", options), name)
 
     def distinct(
         self,
@@ -280,6 +283,8 @@ class Outlet(_Handle, Generic[T_co]):
 
         With a `ttl`, a key is forgotten that long after its last item, by the clock.
         """
+        from npipeline.graph.operations.keyed.per_key import Distinct
+
         return self._then(Distinct(key, ttl).configure("distinct", options), name)
 
     def map_with_state(
@@ -297,6 +302,8 @@ class Outlet(_Handle, Generic[T_co]):
         A new key's state is `None`, and returning `None` forgets the key. So does a `ttl`, that
         long after the key's last item. With `key=None` all items share one state.
         """
+        from npipeline.graph.operations.keyed.per_key import MapWithState
+
         operation = MapWithState(function, key, ttl).configure("map_with_state", options)
         return self._then(operation, name)
 
@@ -360,6 +367,9 @@ class Outlet(_Handle, Generic[T_co]):
             name: The node's.
             options: `on_error` gets an item that is late, or cannot be read.
         """
+        from npipeline.graph.operations.keyed.aggregate import Aggregate
+        from npipeline.graph.operations.keyed.base import check_timing
+
         timing = check_timing("aggregate", window, None, [time], lateness, idle)
         return self._then(Aggregate(reducer, key, timing).configure("aggregate", options), name)
 
@@ -424,6 +434,9 @@ class Outlet(_Handle, Generic[T_co]):
         `lateness` and `idle` are as for `aggregate`. `right_key` and `right_time` default to the
         left's.
         """
+        from npipeline.graph.operations.keyed.base import check_timing
+        from npipeline.graph.operations.keyed.join import Join
+
         times = time, time if right_time is None else right_time
         timing = check_timing("join", window, within, times, lateness, idle)
         operation = Join(key, right_key, how, timing).configure("join", options)

@@ -17,7 +17,7 @@ _DEEPEST = 64
 _GENERATOR_DEPTH = 8
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class StagePlan:
     """Fused vertices, in order.
 

@@ -64,7 +64,7 @@ class Connection:
         return f"{self.source.name!r} -> {self.target.name!r}"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Graph:
     """Vertices and connections, each in the order added."""
 

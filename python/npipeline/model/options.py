@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any, Literal, SupportsIndex, get_args
 
 Duration = timedelta | float
+How = Literal["inner", "left", "right", "full"]
 Overflow = Literal["block", "drop_oldest", "drop_newest"]
 
 _CENTURY = 100 * 365 * 86_400

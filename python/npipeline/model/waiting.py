@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from npipeline._core import Signal
@@ -17,6 +16,8 @@ from npipeline.model.modules import if_loaded
 
 if TYPE_CHECKING:
     import asyncio
+if sys.version_info >= (3, 13):
+    from queue import Empty, SimpleQueue
 
 # On Windows no signal ends a wait, so the main thread comes up this often to run their handlers.
 _LONGEST_DEAF = 0.1 if sys.platform == "win32" else None

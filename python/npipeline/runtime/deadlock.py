@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from npipeline.runtime.stage import Stage
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Wait:
     """A stage's wait for room in one queue, or for an item in any of several.
 

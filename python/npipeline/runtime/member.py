@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from npipeline.runtime.calls.recovery import Recovery
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Member:
     """A vertex with its counters, context and token, and any error handling."""
 

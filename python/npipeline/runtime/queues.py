@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _NEW_ORIGINS = (NodeKind.AGGREGATE, NodeKind.JOIN)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Queue:
     """A connection that the planner cut."""
 

@@ -29,7 +29,6 @@ from npipeline.runtime.queues import Queue, after_batches, is_bounded, passed_on
 from npipeline.runtime.result import NodeStats, RunResult, with_composites
 from npipeline.runtime.stage import Stage
 from npipeline.runtime.supervisor import Supervisor
-from npipeline.runtime.task_stage import TaskStage
 from npipeline.runtime.thread_stage import ThreadStage
 
 if TYPE_CHECKING:
@@ -114,7 +113,11 @@ class Run:
         for member in members:
             member.context.nodes, member.context.bounded = self._nodes, self._is_bounded
             member.context.team = self.team_of(member.vertex.name)
-        return (TaskStage if colour is Colour.ASYNC else ThreadStage)(self, members)
+        if colour is not Colour.ASYNC:
+            return ThreadStage(self, members)
+        from npipeline.runtime.task_stage import TaskStage
+
+        return TaskStage(self, members)
 
     def _make_queues(self, graph: Graph) -> None:
         stage_of = {member.vertex: stage for stage in self.stages for member in stage.members}

@@ -1,18 +1,17 @@
 """Matching the items of two inputs by key."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from npipeline.graph.item_types import declared_types
 from npipeline.graph.operations.base import Assembly
 from npipeline.graph.operations.keyed.base import KeyedNode, KeyedOperation, Timing, check_timing
 from npipeline.graph.operations.keyed.windows import layout_of
 from npipeline.model.kinds import NodeKind
+from npipeline.model.options import How
 from npipeline.model.selectors import check_selector
 from npipeline.nodes.base import overrides
 from npipeline.nodes.join import KeyedJoinNode, TimeWindowedJoinNode
-
-How = Literal["inner", "left", "right", "full"]
 
 
 class Pairing(NamedTuple):
