@@ -61,10 +61,13 @@ def test_large_text_takes_more_of_an_adaptive_queue(kit):
     assert produced_while_stalled(kit, lambda outlet: outlet.buffer(), large) == 3
 
 
-def test_an_adaptive_queue_of_wide_dicts_stays_short():
-    builder, wide = PipelineBuilder(), dict.fromkeys(range(15 * 16))
-    made, ahead = [], []
-    source = builder.add_source(made.append(None) or wide for _ in range(20_000))
+WIDE = dict.fromkeys(range(15 * 16))
+
+
+@pytest.mark.parametrize("make", [lambda: WIDE, lambda: {key: [] for key in "abcd"}])
+def test_an_adaptive_queue_of_wide_or_nested_records_stays_short(make):
+    builder, made, ahead = PipelineBuilder(), [], []
+    source = builder.add_source(made.append(None) or make() for _ in range(20_000))
     source.buffer().for_each(lambda _: ahead.append(len(made) - len(ahead)))
     PipelineRunner().run(builder)
     assert max(ahead) <= 4096 // 16 + 2

@@ -7,8 +7,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 
+use crate::bulk::bulk_of;
 use crate::exclusive::ObjectChannel;
 use crate::object::{Object, Traversal};
 use crate::signal::Signal;
@@ -16,8 +16,6 @@ use crate::signal::Signal;
 /// In an adaptive queue, text and bytes weigh one more for each 16 KiB, so that at its limit it
 /// holds 64 MiB of them, even when a quick receiver suddenly stalls.
 const BYTES_PER_WEIGHT: usize = 16 * 1024;
-/// A dict counts as one more ordinary item for each so many keys.
-const KEYS_PER_BULK: usize = 16;
 
 /// A queue with one sending stage and one receiving stage.
 #[pyclass(frozen, module = "npipeline._core")]
@@ -30,8 +28,10 @@ pub struct Edge {
 impl Edge {
     /// Notes what the sender has had to wait with.
     pub fn expect_more_like(&self, item: &Object) {
-        let keys = item.bind().cast::<PyDict>().map_or(0, |dict| dict.len());
-        self.channel.expect_bulk(1 + keys / KEYS_PER_BULK);
+        // A batch weighs as much as its items already.
+        if !self.carries_batches {
+            self.channel.expect_bulk(bulk_of(item));
+        }
     }
 
     #[inline(always)]

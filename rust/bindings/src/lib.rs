@@ -3,6 +3,7 @@
 //! Only the path that each item takes is here. What happens once a run, or once a wait, is Python.
 
 mod affinity;
+mod bulk;
 mod call;
 mod channel;
 mod clock;

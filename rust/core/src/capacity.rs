@@ -22,7 +22,7 @@ pub struct Capacity {
     current: usize,
     floor: usize,
     ceiling: usize,
-    /// More of its items than this would not stay in the cache. The floor comes first.
+    /// More of its items than this would burden the cache or the collector. The floor comes first.
     cached: usize,
     /// A sender found the channel full. If none does, the sender is the slower side, and more
     /// room would only let large items pile up when the receiver stalls.

@@ -229,7 +229,7 @@ impl<T, L: Lock<State<T>>> Channel<T, L> {
         }
     }
 
-    /// Notes that each item takes as much memory as `bulk` ordinary ones.
+    /// Notes that each item costs as much to keep as `bulk` ordinary ones.
     pub fn expect_bulk(&self, bulk: usize) {
         self.state.lock().capacity.expect_bulk(bulk);
     }
