@@ -12,6 +12,7 @@ from npipeline.model.failure import Failure
 from npipeline.model.options import Duration, check_count, check_duration, to_seconds
 
 ErrorTest = type[Exception] | tuple[type[Exception], ...] | Callable[[Any], object]
+_CLASSES = type, tuple
 
 
 class ErrorHandler(ABC):
@@ -127,7 +128,7 @@ def may_dead_letter(on_error: OnError | None) -> bool:
 
 def matches(test: ErrorTest, error: BaseException) -> bool:
     """Apply an `on`."""
-    return isinstance(error, test) if isinstance(test, type | tuple) else bool(test(error))
+    return isinstance(error, test) if isinstance(test, _CLASSES) else bool(test(error))
 
 
 def check_on_error(owner: str, name: str, value: Any) -> OnError | None:

@@ -114,10 +114,10 @@ class StageAssembly:
                 self.state, work.effect, work.function, context, work.is_awaited, self.rescue()
             )
 
-    def rescue(self) -> tuple[Callable[..., Any], bool] | None:
+    def rescue(self) -> Callable[..., Any] | None:
         """Give this node's error handling, for a native operator."""
-        recovery, stage = self._member.recovery, self._stage
-        return (stage.as_hook(recovery.rescue), stage.is_task) if recovery else None
+        recovery = self._member.recovery
+        return recovery.rescue if recovery else None
 
     def read(self) -> DataStream[Any]:
         """End the chain in a stream for user code."""

@@ -49,7 +49,7 @@ class Assembly(Protocol):
     def call(self, work: Work) -> None:
         """Run user code for each item, as this node's policy says."""
 
-    def rescue(self) -> tuple[Callable[..., Any], bool] | None:
+    def rescue(self) -> Callable[..., Any] | None:
         """Give this node's error handling, for a native operator."""
 
     def read(self) -> DataStream[Any]:

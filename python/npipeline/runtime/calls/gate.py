@@ -31,6 +31,7 @@ class Gate:
             rate = RateLimit(calls, per=calls / rate)
         self._rate = rate
         self._breaker = policy.breaker
+        self.has_breaker = policy.breaker is not None
         self._stage = stage
         self._now = stage.run.clock.now
         self._line: deque[Signal] = deque()
@@ -110,7 +111,12 @@ class Gated(Layer):
             return super().as_function(in_task)
         gate, (call, _) = self._gate, self._inner.as_function(in_task)
 
-        def run(item: Any) -> Any:
+        def paced(item: Any) -> Any:
+            if gate.admit_now() is None:
+                finish_now(gate.admit())
+            return call(item)
+
+        def reported(item: Any) -> Any:
             if (era := gate.admit_now()) is None:
                 era = finish_now(gate.admit())
             try:
@@ -121,4 +127,4 @@ class Gated(Layer):
             gate.report(era, None)
             return result
 
-        return run, False
+        return reported if gate.has_breaker else paced, False

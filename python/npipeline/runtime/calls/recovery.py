@@ -1,7 +1,7 @@
 """Carries out a judge's decisions on a stage's thread or task: backoffs, and waits for room."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -49,6 +49,27 @@ class Recovery:
         self, item: object, raised: BaseException, position: int, attempts: int, has_emitted: bool
     ) -> bool | BaseException:
         """Say whether to try again, after the backoff, or give the exception to fail with."""
+        return await self._carry_out(self._decide(item, raised, position, attempts, has_emitted))
+
+    def rescue(
+        self, item: object, raised: BaseException, has_emitted: bool
+    ) -> bool | BaseException | Coroutine[Any, Any, bool | BaseException]:
+        """Do as `after_failure`, for a node that has one item at a time.
+
+        Coroutines would be a third of a failure's cost, so a task gets one only if it may wait.
+        """
+        position, (last_position, attempts) = self._state.items_in, self._last_failure
+        attempts = attempts + 1 if position == last_position else 1
+        self._last_failure = position, attempts
+        decision = self._decide(item, raised, position, attempts, has_emitted)
+        if decision is None and not self._crowded_edge():
+            return False
+        waiting = self._carry_out(decision)
+        return waiting if self._stage.is_task else finish_now(waiting)
+
+    def _decide(
+        self, item: object, raised: BaseException, position: int, attempts: int, has_emitted: bool
+    ) -> float | BaseException | None:
         error = own_error(raised)
         why_no_retry = "its first outputs would be repeated" if has_emitted else None
         if isinstance(raised, Restricted) and not (why_no_retry := raised.why_no_retry):
@@ -56,7 +77,9 @@ class Recovery:
         if not isinstance(error, Exception) or isinstance(error, _NEVER_HANDLED):
             return error
         failure = Failure(item, error, self._state.name, position, attempts)
-        decision = self._judge.decide(failure, why_no_retry)
+        return self._judge.decide(failure, why_no_retry)
+
+    async def _carry_out(self, decision: float | BaseException | None) -> bool | BaseException:
         if isinstance(decision, BaseException):
             return decision
         if decision is None:
@@ -65,14 +88,6 @@ class Recovery:
         await self._stage.sleep(Signal(), self._stage.run.clock.now() + decision)
         self._judge.count_retry()
         return True
-
-    async def rescue(
-        self, item: object, raised: BaseException, has_emitted: bool
-    ) -> bool | BaseException:
-        """Do as `after_failure`, for a node that has one item at a time."""
-        position, (last_position, attempts) = self._state.items_in, self._last_failure
-        self._last_failure = position, attempts + 1 if position == last_position else 1
-        return await self.after_failure(item, raised, *self._last_failure, has_emitted)
 
     def reject(self, item: Any, error: Exception) -> None:
         """Serve `context.reject`."""

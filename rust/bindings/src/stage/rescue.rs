@@ -10,8 +10,9 @@ use crate::object::{Object, Traversal};
 
 /// A function of the item, its error, and whether it has had outputs. After any backoff, it
 /// answers `True` to try again, `False` to go on without the item, or the exception to fail with.
+/// In a task that may have to wait, it gives a coroutine for the answer.
 #[derive(FromPyObject)]
-pub struct Rescue(Object, bool);
+pub struct Rescue(Object);
 
 impl Rescue {
     /// The outer error is a suspension, whose reply is the answer.
@@ -21,10 +22,9 @@ impl Rescue {
         error: Object,
         has_emitted: bool,
     ) -> Result<PyResult<Object>, Pause> {
-        let Self(function, is_async) = self;
         let has_emitted = PyBool::new(item.py(), has_emitted).to_owned().into();
-        let mut answer = call(function, &[item.clone(), error, has_emitted]);
-        if *is_async {
+        let mut answer = call(&self.0, &[item.clone(), error, has_emitted]);
+        if answer.as_ref().is_ok_and(Object::is_coroutine) {
             answer = run_inline(answer)?;
         }
         Ok(answer.map_err(PyErr::from))
