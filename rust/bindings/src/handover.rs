@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use npipeline_core::signal::Signal;
-use npipeline_core::turns::{Seat, Turns};
+use npipeline_core::turns::{History, Turns};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
@@ -30,7 +30,7 @@ static TURNS: Turns = Turns::new();
 thread_local! {
     /// How many spins to skip after the last failure, and how many of those remain.
     static SKIPS: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
-    static SEAT: Seat = const { Seat::new() };
+    static HISTORY: History = const { History::new() };
 }
 
 /// A new one for each wait. A thread's own parker would not survive a fork on macOS.
@@ -68,7 +68,7 @@ impl Wake for Bell {
 pub fn watch(signal: &Signal, seconds: Option<f64>, py: Python<'_>) -> bool {
     // Without the GIL threads do not take turns, and quick workers do better with Python's sleep.
     if cfg!(Py_GIL_DISABLED) {
-        return py.detach(|| spin(signal));
+        return is_spin_due() && py.detach(|| spin(signal));
     }
     let bell = Arc::new(Bell::default());
     if !signal.arm(Arc::clone(&bell).into()) {
@@ -77,30 +77,33 @@ pub fn watch(signal: &Signal, seconds: Option<f64>, py: Python<'_>) -> bool {
     let most = LONGEST_WATCH.as_secs_f64();
     let patience = Duration::from_secs_f64(seconds.unwrap_or(most).max(0.0).min(most));
     let deadline = Instant::now() + patience;
-    SEAT.with(|seat| {
-        let home = TURNS.leave(seat, affinity::movable_from());
+    HISTORY.with(|history| {
+        let home = TURNS.leave(history, affinity::movable_from());
         let confinement = home.and_then(Confinement::to);
         // SAFETY: the thread is attached, and touches no object until it is again. PyO3's `detach`
         // may run finalisers as it returns, and a thread that one started would stay confined.
         let state = unsafe { ffi::PyEval_SaveThread() };
         RELEASES.fetch_add(1, Relaxed);
-        let is_notified = (confinement.is_none() && spin(signal)) || bell.sleep(signal, deadline);
+        let is_notified = (confinement.is_none() && is_spin_due() && spin(signal))
+            || bell.sleep(signal, deadline);
         // SAFETY: it is this thread's state.
         unsafe { ffi::PyEval_RestoreThread(state) };
         if is_notified {
-            TURNS.resume(seat, confinement.is_some(), Instant::now());
+            TURNS.resume(history, confinement.is_some(), Instant::now());
         }
         is_notified
     })
 }
 
-/// A thread for which it fails tries ever more seldom, so slow and idle streams spend nothing.
-fn spin(signal: &Signal) -> bool {
+/// A thread whose spins fail tries ever more seldom, so slow and idle streams spend nothing.
+fn is_spin_due() -> bool {
     let (skips, remaining) = SKIPS.get();
-    if remaining > 0 {
-        SKIPS.set((skips, remaining - 1));
-        return false;
-    }
+    SKIPS.set((skips, remaining.saturating_sub(1)));
+    remaining == 0
+}
+
+fn spin(signal: &Signal) -> bool {
+    let (skips, _) = SKIPS.get();
     let has_paid = is_handed_over(signal);
     let more = (skips * 2 + 1).min(MOST_SKIPS);
     SKIPS.set(if has_paid {

@@ -15,27 +15,28 @@ const TERM: usize = 2048;
 const SHORTEST_ROUND: Duration = Duration::from_micros(40);
 
 /// What one thread remembers.
-pub struct Seat {
-    ticket: Cell<usize>,
+pub struct History {
     resumed_at: Cell<Option<Instant>>,
     was_at_home: Cell<bool>,
 }
 
-impl Seat {
+impl History {
     #[expect(clippy::new_without_default)]
     pub const fn new() -> Self {
         Self {
-            ticket: Cell::new(0),
             resumed_at: Cell::new(None),
             was_at_home: Cell::new(false),
         }
+    }
+
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 }
 
 /// Its methods are called with the lock held.
 pub struct Turns {
-    tickets: AtomicUsize,
-    /// The ticket of the thread that stopped last, or 0 if one has gone on since.
+    /// The identity of the thread that stopped last, or 0 if one has gone on since.
     vacated_by: AtomicUsize,
     clean: AtomicUsize,
     home: AtomicUsize,
@@ -45,7 +46,6 @@ impl Turns {
     #[expect(clippy::new_without_default)]
     pub const fn new() -> Self {
         Self {
-            tickets: AtomicUsize::new(0),
             vacated_by: AtomicUsize::new(0),
             clean: AtomicUsize::new(0),
             home: AtomicUsize::new(0),
@@ -54,15 +54,14 @@ impl Turns {
 
     /// Notes that a thread stops to wait on `core`, which is `None` if it cannot be moved. Gives
     /// the core that it should wake on, if any.
-    pub fn leave(&self, seat: &Seat, core: Option<usize>) -> Option<usize> {
-        seat.ticket.set(self.tickets.fetch_add(1, Relaxed) + 1);
-        self.vacated_by.store(seat.ticket.get(), Relaxed);
+    pub fn leave(&self, history: &History, core: Option<usize>) -> Option<usize> {
+        self.vacated_by.store(history.identity(), Relaxed);
         let Some(core) = core else {
             self.clean.store(0, Relaxed);
             return None;
         };
         // The system has moved it, as it would if something else wanted that core.
-        if seat.was_at_home.take() && core != self.home.load(Relaxed) {
+        if history.was_at_home.take() && core != self.home.load(Relaxed) {
             self.clean.store(0, Relaxed);
         }
         if self.clean.load(Relaxed) < PROOF {
@@ -73,15 +72,15 @@ impl Turns {
     }
 
     /// Notes that its wait is over.
-    pub fn resume(&self, seat: &Seat, is_at_home: bool, now: Instant) {
+    pub fn resume(&self, history: &History, is_at_home: bool, now: Instant) {
         let before = self.vacated_by.swap(0, Relaxed);
-        let last = seat.resumed_at.replace(Some(now));
+        let last = history.resumed_at.replace(Some(now));
         let is_clean = before != 0
-            && before != seat.ticket.get()
+            && before != history.identity()
             && last.is_none_or(|last| now - last >= SHORTEST_ROUND);
         let clean = self.clean.load(Relaxed) + 1;
         self.clean
             .store(if is_clean { clean % TERM } else { 0 }, Relaxed);
-        seat.was_at_home.set(is_at_home && clean > PROOF);
+        history.was_at_home.set(is_at_home && clean > PROOF);
     }
 }

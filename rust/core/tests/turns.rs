@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use npipeline_core::turns::{Seat, Turns};
+use npipeline_core::turns::{History, Turns};
 
 const TURN: Duration = Duration::from_micros(100);
 
 /// Two threads, of which the first has the lock and the second waits.
 struct Pair {
     turns: Turns,
-    seats: [Seat; 2],
+    histories: [History; 2],
     cores: [usize; 2],
     homes: [Option<usize>; 2],
     running: usize,
@@ -20,20 +20,20 @@ impl Pair {
     fn new() -> Self {
         let pair = Self {
             turns: Turns::new(),
-            seats: [Seat::new(), Seat::new()],
+            histories: [History::new(), History::new()],
             cores: [3, 5],
             homes: [None; 2],
             running: 0,
             now: Instant::now(),
         };
-        pair.turns.leave(&pair.seats[1], Some(5));
+        pair.turns.leave(&pair.histories[1], Some(5));
         pair
     }
 
     fn leave(&mut self, thread: usize) -> Option<usize> {
         self.homes[thread] = self
             .turns
-            .leave(&self.seats[thread], Some(self.cores[thread]));
+            .leave(&self.histories[thread], Some(self.cores[thread]));
         self.homes[thread]
     }
 
@@ -41,7 +41,7 @@ impl Pair {
         let home = self.homes[thread];
         self.cores[thread] = home.unwrap_or(self.cores[thread]);
         self.turns
-            .resume(&self.seats[thread], home.is_some(), self.now);
+            .resume(&self.histories[thread], home.is_some(), self.now);
     }
 
     /// Gives the core that each thread was sent to, as it stopped.
@@ -87,7 +87,7 @@ fn a_thread_that_cannot_be_moved_is_not_waited_for_on_one_core() {
     let mut pair = Pair::new();
     for _ in 0..100 {
         pair.now += TURN;
-        assert_eq!(pair.turns.leave(&pair.seats[0], None), None);
+        assert_eq!(pair.turns.leave(&pair.histories[0], None), None);
         pair.resume(1);
         assert_eq!(pair.leave(1), None);
         pair.resume(0);
