@@ -16,6 +16,7 @@ use crate::signal::Signal;
 use crate::sync::Lock;
 
 #[derive(Debug, PartialEq, Eq)]
+#[repr(usize)]
 pub enum Polled<T> {
     /// An item from [`Inputs::port`].
     Item(T),

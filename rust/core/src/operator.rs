@@ -45,6 +45,7 @@ pub enum Hook {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[repr(usize)]
 pub enum Reply<T> {
     Value(T),
     Truth(bool),
@@ -54,6 +55,7 @@ pub enum Reply<T> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[repr(usize)]
 pub enum Event<T> {
     Item(T),
     Marker(Marker),
@@ -65,6 +67,7 @@ pub enum Event<T> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[repr(usize)]
 pub enum Step<T> {
     /// Sends an item out of a port.
     Emit(usize, T),

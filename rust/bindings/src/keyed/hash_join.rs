@@ -39,6 +39,10 @@ impl HashJoin {
 
     #[cold]
     fn sweep_on(&mut self, side: usize, first: usize) -> Option<Step<Object>> {
+        if let Some(step) = self.pairs.next() {
+            return Some(step);
+        }
+        self.sweep = None;
         for slot in first..self.keys.extent() {
             let Some(rows) = self.keys.get_mut(slot) else {
                 continue;
@@ -94,10 +98,10 @@ impl Rule for HashJoin {
 
     #[inline(always)]
     fn next(&mut self, _: Progress) -> Option<Step<Object>> {
-        self.pairs.next().or_else(|| {
-            let (side, slot) = self.sweep.take()?;
-            self.sweep_on(side, slot)
-        })
+        match self.sweep {
+            Some((side, slot)) => self.sweep_on(side, slot),
+            None => self.pairs.next(),
+        }
     }
 
     fn due(&self) -> Time {

@@ -160,6 +160,12 @@ impl<R: Rule> Keyed<R> {
         }
     }
 
+    #[inline(always)]
+    fn leaving(&mut self, step: Step<Object>) -> Step<Object> {
+        self.was_away = self.reads_clock && !self.by_arrival;
+        step
+    }
+
     fn tick(&mut self, instant: Instant) {
         if let Some(pacing) = &mut self.pacing {
             self.pacing_deadline = None;
@@ -192,13 +198,13 @@ impl<R: Rule> Keyed<R> {
 
     /// All that the watermark closes has been emitted.
     #[inline(never)]
-    fn show_watermark(&mut self, every: Time) -> Step<Object> {
+    fn watermark_to_show(&mut self, every: Time) -> Option<Time> {
         let watermark = self.progress().watermark;
         if watermark < self.shows_at {
-            return self.wait();
+            return None;
         }
         self.shows_at = (watermark.div_euclid(every) + 1).saturating_mul(every);
-        Step::Mark(Marker::Shown(watermark))
+        Some(watermark)
     }
 
     #[inline(always)]
@@ -265,24 +271,29 @@ impl<R: Rule> Operator<Object> for Keyed<R> {
         }
         loop {
             // By arrival, what has expired must go before the new item is added.
-            let step = match self.item.take_if(|_| !self.by_arrival) {
-                Some((port, item)) => self.add(port, item),
-                None => match (self.rule.next(self.progress()), &mut self.item) {
-                    (None, None) => break,
-                    (None, item) => item.take().and_then(|(port, item)| self.add(port, item)),
-                    (step, _) => step,
-                },
+            if self.item.is_none() || self.by_arrival {
+                match self.rule.next(self.progress()) {
+                    // Built anew: copying a whole step stalls until its fields have been stored.
+                    Some(Step::Emit(port, item)) => return self.leaving(Step::Emit(port, item)),
+                    Some(step) => return self.leaving(step),
+                    None => {}
+                }
+            }
+            let Some((port, item)) = self.item.take() else {
+                break;
             };
-            if let Some(step) = step {
-                self.was_away = self.reads_clock && !self.by_arrival;
-                return step;
+            if let Some(step) = self.add(port, item) {
+                return self.leaving(step);
             }
         }
         match (self.has_ended, self.was_away) {
             (true, _) => Step::Done,
             (false, true) => Step::Clock,
-            (false, false) => match self.shows_every {
-                Some(every) => self.show_watermark(every),
+            (false, false) => match self
+                .shows_every
+                .and_then(|every| self.watermark_to_show(every))
+            {
+                Some(watermark) => Step::Mark(Marker::Shown(watermark)),
                 None => self.wait(),
             },
         }

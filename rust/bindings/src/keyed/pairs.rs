@@ -75,10 +75,9 @@ impl Pairs {
     }
 
     #[inline(always)]
-    fn output(&self, pair: [Option<Object>; 2]) -> Step<Object> {
+    fn output(&self, left: Option<Object>, right: Option<Object>) -> Step<Object> {
         // SAFETY: a pair holds an `Object`, which is handled only while attached.
         let py = unsafe { Python::assume_attached() };
-        let [left, right] = pair;
         let maker = match (&left, &right) {
             (Some(_), Some(_)) => &self.pairing.makers[0],
             (Some(_), None) => &self.pairing.makers[1],
@@ -148,16 +147,20 @@ impl Collector for Pairs {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Step<Object>> {
-        let pair = self.waiting.pop_front().or_else(|| {
-            let ([left, right], done) = self.crossing.as_mut()?;
-            let Some(row) = left.get(*done / right.len()) else {
-                self.crossing = None;
-                return None;
-            };
-            *done += 1;
-            Some([row, &right[(*done - 1) % right.len()]].map(|row| Some(row.clone())))
-        })?;
-        Some(self.output(pair))
+        let (left, right) = match self.waiting.pop_front() {
+            Some([left, right]) => (left, right),
+            None => {
+                let ([left, right], done) = self.crossing.as_mut()?;
+                let Some(row) = left.get(*done / right.len()) else {
+                    self.crossing = None;
+                    return None;
+                };
+                let other = &right[*done % right.len()];
+                *done += 1;
+                (Some(row.clone()), Some(other.clone()))
+            }
+        };
+        Some(self.output(left, right))
     }
 
     fn save(&self, group: &Sides, saving: &mut Saving<'_>) -> PyResult<()> {

@@ -60,6 +60,10 @@ fn occupant<V>(slots: &[Option<(Key, V)>], slot: usize) -> &(Key, V) {
     slots[slot].as_ref().expect("the slot is in use")
 }
 
+fn hasher<V>(slots: &[Option<(Key, V)>]) -> impl Fn(&u32) -> u64 {
+    |slot| occupant(slots, *slot as usize).0.hash
+}
+
 impl<V> Table<V> {
     #[inline]
     pub fn find(&self, key: &Key) -> PyResult<Option<usize>> {
@@ -78,14 +82,31 @@ impl<V> Table<V> {
     /// Adds a key that is not there, and gives its slot.
     #[inline]
     pub fn insert(&mut self, key: Key, value: V) -> usize {
+        if self.index.len() == self.index.capacity() {
+            self.reindex();
+        }
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(None);
             u32::try_from(self.slots.len() - 1).expect("fewer keys than fit in memory")
         });
-        let rehash = |other: &u32| occupant(&self.slots, *other as usize).0.hash;
-        self.index.insert_unique(key.hash, slot, rehash);
+        self.index
+            .insert_unique(key.hash, slot, hasher(&self.slots));
         self.slots[slot as usize] = Some((key, value));
         slot as usize
+    }
+
+    /// Left to grow by itself, the index would read the slots in no order, and miss the cache.
+    #[cold]
+    fn reindex(&mut self) {
+        // Room for as many as there are slots pays for walking them, however many are free.
+        let room = (self.index.len() * 2).max(self.slots.len()).max(1);
+        self.index = HashTable::with_capacity(room);
+        for (slot, entry) in (0..).zip(&self.slots) {
+            if let Some((key, _)) = entry {
+                self.index
+                    .insert_unique(key.hash, slot, hasher(&self.slots));
+            }
+        }
     }
 
     pub fn remove(&mut self, slot: usize) -> (Key, V) {

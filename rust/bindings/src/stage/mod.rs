@@ -50,6 +50,7 @@ use crate::stateful::Stateful;
 type Pull = Result<Object, Pause>;
 
 /// Why a pull gave no item.
+#[repr(usize)]
 enum Pause {
     End,
     Marker(Marker),

@@ -91,42 +91,59 @@ impl<O: Operator<Object>> OperatorLink<O> {
     }
 
     #[inline(always)]
-    fn next_event(
+    fn feed(
         &mut self,
         ports: Ports,
         until: Option<Instant>,
         context: &mut Context,
-    ) -> Result<Event<Object>, Pause> {
+    ) -> Result<(), Pause> {
         // A reply is for the upstream, which must be pulled before anything else can suspend.
         if until.is_some() && context.reply.is_none() {
             self.items_since_clock = (self.items_since_clock + 1) % ITEMS_BETWEEN_CLOCKS;
             if self.items_since_clock == 0
                 && let Some(now) = self.now_if_due(until, context)?
             {
-                return Ok(Event::Time(now));
+                self.operator.accept(context.port, Event::Time(now));
+                return Ok(());
             }
         }
         context.ports = ports;
         match self.upstream.pull(context) {
-            Ok(item) => Ok(Event::Item(item)),
-            Err(Pause::End) => {
+            Ok(item) => self.operator.accept(context.port, Event::Item(item)),
+            Err(pause) => {
+                let event = self.event_of(pause, until, context)?;
+                self.operator.accept(context.port, event);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn event_of(
+        &mut self,
+        pause: Pause,
+        until: Option<Instant>,
+        context: &Context,
+    ) -> Result<Event<Object>, Pause> {
+        match pause {
+            Pause::End => {
                 self.upstream_ended = true;
                 Ok(Event::End)
             }
-            Err(Pause::Marker(marker)) => {
+            Pause::Marker(marker) => {
                 let is_passed =
                     !O::STARTS_ORIGIN || matches!(marker, Marker::Barrier(_) | Marker::Hold);
                 self.marker = is_passed.then_some(marker);
                 Ok(Event::Marker(marker))
             }
-            Err(Pause::Wait(mut wait)) => match self.now_if_due(until, context)? {
+            Pause::Wait(mut wait) => match self.now_if_due(until, context)? {
                 Some(now) => Ok(Event::Time(now)),
                 None => {
                     wait.until = wait.until.into_iter().chain(until).min();
                     Err(Pause::Wait(wait))
                 }
             },
-            Err(pause) => Err(pause),
+            pause => Err(pause),
         }
     }
 
@@ -239,7 +256,10 @@ impl<O: Operator<Object>> OperatorLink<O> {
                 }
                 Step::Wait { ports, until } => match self.marker.take() {
                     Some(marker) => return Err(Pause::Marker(marker)),
-                    None => self.next_event(ports, until, context)?,
+                    None => {
+                        self.feed(ports, until, context)?;
+                        continue;
+                    }
                 },
                 Step::Call(ticket, hook, value) => match self.call(hook, &value, context) {
                     Ok(answer) => Event::Reply(ticket, answer),
