@@ -75,6 +75,7 @@ def merge(outlet):
     return outlet.merge(*sources).map(increment)
 
 
+@CASES.add("64-way merge, and then a buffer", lambda o: merge(o).buffer(), 50_000)
 @CASES.add("64-way merge", merge, 50_000)
 def many_sources(items):
     return mapped(items) + sum(mapped(numbers(50_000)) for _ in range(WIDTH - 1))

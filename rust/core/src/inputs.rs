@@ -1,6 +1,6 @@
 //! The receiving end of a stage: its channels, read as one stream.
 //!
-//! Channels take turns, a run each. Their origins are renamed, so one partition that arrives
+//! Channels take turns, a run or a few each. Their origins are renamed, so one partition that arrives
 //! by two paths is two origins. A barrier passes once it has arrived on every open channel.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -8,12 +8,15 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::capacity::Work;
+use crate::capacity::{LIMIT, Work};
 use crate::channel::{Channel, ReceiveError, Run, State};
 use crate::marker::{Barrier, Marker, Origin, by_way_of};
 use crate::operator::Ports;
 use crate::signal::Signal;
 use crate::sync::Lock;
+
+/// A lane with runs this long may have several in one turn.
+const LONG_RUN: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
 #[repr(usize)]
@@ -40,6 +43,8 @@ struct Lane<C, T> {
     status: Status,
     run: Run<T>,
     run_taken_at: Option<Instant>,
+    /// What its last run took, not counting the other lanes' turns since.
+    work: Option<Work>,
     /// The open origins, by their names in this stream.
     origins: BTreeSet<Origin>,
     origin: Origin,
@@ -57,13 +62,19 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Lane<C, T> {
         Some(item)
     }
 
+    /// Gives the weight of its run, if that has just been used up.
+    fn finish_run(&mut self) -> usize {
+        let Some(taken_at) = self.run_taken_at.take_if(|_| self.run.entries.is_empty()) else {
+            return 0;
+        };
+        let (weight, time) = (self.run.weight, taken_at.elapsed());
+        self.work = Some(Work { weight, time });
+        weight
+    }
+
     fn refill(&mut self, signal: &Arc<Signal>) -> Result<(), ReceiveError> {
-        let work = self.run_taken_at.take().map(|taken_at| Work {
-            weight: self.run.weight,
-            time: taken_at.elapsed(),
-        });
         self.channel
-            .receive_run(&mut self.run, work, Some(signal))?;
+            .receive_run(&mut self.run, self.work.take(), Some(signal))?;
         self.run_taken_at = Some(Instant::now());
         Ok(())
     }
@@ -72,6 +83,8 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Lane<C, T> {
 pub struct Inputs<C, T> {
     lanes: Vec<Lane<C, T>>,
     current: usize,
+    /// The weight of the long runs that have been taken in a row.
+    turn: usize,
     /// Set while the current run's items can go to these ports without any other check.
     flowing_to: Option<Ports>,
     markers: VecDeque<Marker>,
@@ -90,6 +103,7 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
             status: Status::Flowing,
             run: Run::default(),
             run_taken_at: None,
+            work: None,
             origins: BTreeSet::from([origin]),
             origin,
         };
@@ -98,6 +112,7 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
             markers: (1..lanes.len() as Origin).map(Marker::Open).collect(),
             lanes,
             current: 0,
+            turn: 0,
             flowing_to: None,
             ended: VecDeque::new(),
             port: 0,
@@ -216,8 +231,17 @@ impl<C: Deref<Target = Channel<T, L>>, T, L: Lock<State<T>>> Inputs<C, T> {
 
     /// Moves on to the next channel that has something, which may be its end.
     fn find_run(&mut self, ports: Ports, signal: &Arc<Signal>) -> bool {
-        for _ in 0..self.lanes.len() {
-            self.current = (self.current + 1) % self.lanes.len();
+        let Some(last) = self.lanes.get_mut(self.current) else {
+            return false;
+        };
+        let weight = last.finish_run();
+        self.turn += weight;
+        // Or each of many quick senders would be woken to fill a quarter of its queue.
+        let stays = weight >= LONG_RUN && self.turn < LIMIT;
+        self.turn *= usize::from(stays);
+        let first = self.current + usize::from(!stays);
+        for index in first..first + self.lanes.len() {
+            self.current = index % self.lanes.len();
             let lane = &mut self.lanes[self.current];
             if !lane.is_wanted(ports) {
                 continue;

@@ -6,6 +6,9 @@
 //!
 //! A driver calls [`Operator::next`] until it gets `Wait`, and only then hands over more input.
 //! It passes each marker on by itself, at the first `Wait` after the operator accepted it.
+//!
+//! Enums that carry every item have a whole word for their tag. Packed beside small fields, they
+//! are copied in overlapping pieces, which stalls the processor.
 
 use std::time::Instant;
 

@@ -1,6 +1,7 @@
 use std::sync::Arc;
+use std::time::Duration;
 
-use npipeline_core::capacity::Capacity;
+use npipeline_core::capacity::{Capacity, LIMIT};
 use npipeline_core::channel::{Channel, Overflow};
 use npipeline_core::inputs::Polled::{End, Item, Marker as Mark, Pending};
 use npipeline_core::inputs::{Inputs, Polled};
@@ -166,4 +167,33 @@ fn a_relay_keeps_only_the_last_change_of_origin() {
         .for_each(|marker| relay.push(marker));
     let kept: Vec<_> = std::iter::from_fn(|| relay.pop()).collect();
     assert_eq!(kept, [From(2), Barrier(Flush), From(3)]);
+}
+
+#[test]
+fn long_runs_come_a_queueful_at_a_time() {
+    let queues: [Queue; 2] =
+        std::array::from_fn(|_| Channel::new(Capacity::fixed(2 * LIMIT), Overflow::Block));
+    send(&queues[0], &"a".repeat(2 * LIMIT));
+    send(&queues[1], &"b".repeat(2 * LIMIT));
+    let mut polled = read(&mut Inputs::new(queues.iter().zip([0, 0])), Ports::All);
+    polled.retain(|each| matches!(each, Item(_)));
+    let turns: Vec<_> = polled.chunk_by(|a, b| a == b).map(<[_]>::len).collect();
+    assert_eq!(turns, [LIMIT; 4]);
+}
+
+#[test]
+fn a_queue_is_sized_by_its_own_turns_alone() {
+    let quick: Queue = Channel::new(Capacity::adaptive(), Overflow::Block);
+    let [slow] = queues();
+    let (mut inputs, signal) = (Inputs::new([(&quick, 0), (&slow, 0)]), Arc::default());
+    for _ in 0..200 {
+        while quick.send('q', 1, None).is_ok() {}
+        send(&slow, "s");
+        while inputs.poll(Ports::All, &signal) != Item('s') {}
+        std::thread::sleep(Duration::from_millis(20));
+        if quick.capacity() > 100 {
+            return;
+        }
+    }
+    panic!("it stayed at {}", quick.capacity());
 }
