@@ -36,7 +36,7 @@ class Worker:
         self._output = self if crew.expands else None
 
     async def live(self) -> None:
-        """Work until the crew is dismissed. Errors go to the run."""
+        """Work until it is needed no more. Errors go to the run."""
         crew, executor, has_started = self._crew, self.executor, False
         # A task's scopes are held here, since each of its resumptions pays for every frame.
         with ExitStack() as scopes:
@@ -95,6 +95,8 @@ class Worker:
             except Exception as error:
                 errors = [error]
             else:
+                if seat.is_spare:
+                    return
                 await self._rest()
                 continue
             await self._recover(item, errors)

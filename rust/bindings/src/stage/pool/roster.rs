@@ -152,6 +152,10 @@ impl Roster {
         self.most - working
     }
 
+    pub fn is_idle(&self, worker: usize) -> bool {
+        self.workers[worker].status == Status::Idle
+    }
+
     pub fn has_free_worker(&self) -> bool {
         self.busy < self.workers.len()
     }

@@ -178,6 +178,15 @@ impl Seat {
         self.or_nothing(Some(item), py)
     }
 
+    /// Whether it is idle, and every item that there will be has been taken.
+    #[getter]
+    fn is_spare(&self, py: Python<'_>) -> bool {
+        let is_spare = |flow: &mut Flow| {
+            flow.input_ended && flow.window.ready() == 0 && flow.roster.is_idle(self.worker)
+        };
+        self.with_flow(py, is_spare).unwrap_or(true)
+    }
+
     /// Its item's place in the input, or 0 if it has none.
     #[getter]
     fn position(&self, py: Python<'_>) -> u64 {
