@@ -48,7 +48,8 @@ class Job:
             self.rows = self.rows.map(dict, executor="processes")
         if "tasks" in kinds:
             self.rows = self.rows.map(suspending, concurrency=2)
-        self.rows = self.rows.map(step, concurrency=1 + ("threads" in kinds))
+        timeout = 600 if "timed" in kinds else None
+        self.rows = self.rows.map(step, concurrency=1 + ("threads" in kinds), timeout=timeout)
         checkpoints = Checkpoints(f"{name}-state", every=0.05, rerun=True)
         self.runner = PipelineRunner(
             checkpoints=checkpoints if "checkpoints" in kinds else None,

@@ -132,11 +132,12 @@ def test_a_nodes_fork_can_exit(kind, output_of):
     ("ending", "message"),
     [("1 / 0", "ZeroDivisionError"), ("sys.exit('no luck')", "no luck"), ("None", "forked")],
 )
-def test_a_nodes_fork_that_comes_back_to_the_run_is_ended(ending, message, tmp_path):
+@pytest.mark.parametrize("kind", ["checkpoints", "threads", "timed"])
+def test_a_nodes_fork_that_comes_back_to_the_run_is_ended(kind, ending, message, tmp_path):
     script = f"""
         def fork():
             print(exit_code(child)) if (child := os.fork()) else {ending}
-        copy("checkpoints", half_way=fork)
+        copy("{kind}", half_way=fork)
     """
     process = start_job_script(tmp_path, script)
     output, errors = finish_script(process)

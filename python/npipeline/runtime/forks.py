@@ -12,6 +12,8 @@ from npipeline.model.errors import PipelineError
 if TYPE_CHECKING:
     from npipeline.runtime.run import Run
 
+_FOREIGN = "this run belongs to the process that this one forked from"
+
 
 def disown(run: "Run") -> None:
     """Make a new fork's copy look failed. This takes no lock, since its holder may be gone."""
@@ -20,7 +22,7 @@ def disown(run: "Run") -> None:
     # Freeing it would close generators and flush buffers, even as the interpreter exits.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(run))
     run.forget_tokens()
-    run.outcome.failure = PipelineError("this run belongs to the process that this one forked from")
+    run.outcome.failure = PipelineError(_FOREIGN)
     run.supervisor.done.is_set = True
     for stage in run.stages:
         stage.state.halt()
@@ -28,9 +30,9 @@ def disown(run: "Run") -> None:
         run.barriers.disown()
 
 
-def end_fork(error: BaseException) -> NoReturn:
+def end_fork(error: BaseException | None = None) -> NoReturn:
     """End a node's fork that has come back to the run, before it unwinds the parent's nodes."""
-    code = 1
+    code, error = 1, PipelineError(_FOREIGN) if error is None else error
     try:
         if not isinstance(error, SystemExit):
             sys.excepthook(type(error), error, error.__traceback__)

@@ -1,5 +1,6 @@
 """Limits how long an attempt may take. Time spent waiting for room downstream does not count."""
 
+import os
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
@@ -12,6 +13,7 @@ from npipeline.model.clock import Clock
 from npipeline.model.errors import PipelineCancelled, WorkerError
 from npipeline.model.waiting import asyncio_task, loop_caller
 from npipeline.runtime.calls.executor import Executor, Layer, Output, Restricted
+from npipeline.runtime.forks import end_fork
 from npipeline.runtime.loop import finish_now, make_thread
 
 if TYPE_CHECKING:
@@ -156,10 +158,13 @@ class _Job:
         self._errors: list[BaseException] = []
 
     def run(self) -> None:
+        process = os.getpid()
         try:
             self._results.append(finish_now(self._attempt))
         except BaseException as error:
             self._errors.append(error)
+        if os.getpid() != process:
+            end_fork(*self._errors)
         self.is_done = True
         self._done.notify()
 

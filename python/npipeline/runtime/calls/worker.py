@@ -10,6 +10,7 @@ from npipeline.model.waiting import suspend
 from npipeline.runtime.calls.executor import Executor
 from npipeline.runtime.calls.recovery import current_seat
 from npipeline.runtime.calls.remote import Remote, spill
+from npipeline.runtime.forks import end_fork
 
 if TYPE_CHECKING:
     from npipeline.runtime.calls.crew import Crew
@@ -95,6 +96,8 @@ class Worker:
             except Exception as error:
                 errors = [error]
             else:
+                if crew.stage.state.halted and crew.stage.run.supervisor.is_in_fork:
+                    end_fork()
                 if seat.is_spare:
                     return
                 await self._rest()
