@@ -8,7 +8,7 @@ export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: build servers demo enrich reference test lint test-rust test-python test-ray crashes fuzz
-.PHONY: soak bench bench-wide bench-ray bench-threads chart wheels format clean
+.PHONY: soak bench bench-wide bench-ray bench-threads chart wheels portability format clean
 
 build: $(VENV)/build.installed
 	$(BIN)/maturin develop --release --quiet --extras all
@@ -150,6 +150,22 @@ WHEEL = dist/npipeline-*-cp*-cp$(subst .,,$*)-*.whl
 .wheels/%/python.installed:
 	micromamba create --yes --quiet --prefix $(abspath .wheels/$*/python) --override-channels \
 		--channel conda-forge python=$(*:t=) "python_abi=*=*_cp$(subst .,,$*)"
+	touch $@
+
+OLDEST_RUST := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+# conda-forge does not have every target for every version.
+CROSS_RUST := 1.94
+TARGETS := aarch64-apple-darwin aarch64-unknown-linux-gnu x86_64-pc-windows-msvc
+WITH_RUST = PATH=$(abspath .wheels/rust-$(1)/bin):$$PATH CARGO_TARGET_DIR=target/rust-$(1) cargo
+
+portability: .wheels/rust-$(OLDEST_RUST).installed .wheels/rust-$(CROSS_RUST).installed $(VENV)/pip.installed
+	$(call WITH_RUST,$(OLDEST_RUST)) check --locked --quiet
+	env -u PYO3_PYTHON PYO3_CROSS_PYTHON_VERSION=$(firstword $(PYTHONS)) \
+		$(call WITH_RUST,$(CROSS_RUST)) clippy --locked --quiet $(TARGETS:%=--target %) -- -D warnings
+
+.wheels/rust-%.installed:
+	micromamba create --yes --quiet --prefix $(abspath .wheels/rust-$*) --override-channels \
+		--channel conda-forge rust=$* $(if $(filter $(CROSS_RUST),$*),$(TARGETS:%=rust-std-%))
 	touch $@
 
 format: $(VENV)/test.installed
