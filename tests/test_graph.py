@@ -115,6 +115,7 @@ def test_a_type_mismatch_names_both_nodes(given, wanted, between):
 
 def test_a_filter_may_narrow():
     assert typed(object, int, lambda outlet: outlet.filter(bool)) == []
+    assert typed(object, list[int], lambda outlet: outlet.filter(bool).batch(2)) == []
 
 
 def test_types_come_from_generic_bases_annotations_and_records():

@@ -4,8 +4,9 @@ Whatever is not plainly a clash passes: type checkers see more than can be known
 """
 
 import inspect
+from dataclasses import dataclass
 from types import FunctionType, NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, is_typeddict
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, is_typeddict
 
 _PROMOTIONS: dict[type, tuple[type, ...]] = {
     float: (int,),
@@ -15,7 +16,8 @@ _PROMOTIONS: dict[type, tuple[type, ...]] = {
 _DISJOINT = (int, float, complex, str, bytes, list, tuple, dict, set, frozenset, NoneType)
 
 
-class Narrowed(NamedTuple):
+@dataclass(frozen=True)
+class Narrowed:
     """Some subtype of a type, as comes out of a filter."""
 
     bound: Any
