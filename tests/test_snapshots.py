@@ -64,7 +64,7 @@ class Rig:
         self.driver = ThreadDriver(self.chain, self, StageState(clock.now))
 
     def rescue(self):
-        return lambda item, error, _: bool(self.output.append((item, str(error)))), False
+        return lambda item, error, _: bool(self.output.append((item, str(error))))
 
     def feeds_event_time(self):
         return False

@@ -56,7 +56,7 @@ class Recovery:
     ) -> bool | BaseException | Coroutine[Any, Any, bool | BaseException]:
         """Do as `after_failure`, for a node that has one item at a time.
 
-        Coroutines would be a third of a failure's cost, so a task gets one only if it may wait.
+        Coroutines are a large part of a failure's cost, so a task gets one only if it may wait.
         """
         position, (last_position, attempts) = self._state.items_in, self._last_failure
         attempts = attempts + 1 if position == last_position else 1
